@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/internal/listing"
+)
+
+func newListCommand() *cobra.Command {
+	var host hostFlags
+	output := oneOf("table", "wide", "tree", "json", "yaml")
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "Show this machine's RDMA devices, and what was skipped and why",
+		Example: "  fabricwire list\n  fabricwire list --simulate p5.48xlarge -o tree",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			snapshot, err := host.scan()
+			if err != nil {
+				return err
+			}
+			out := cmd.OutOrStdout()
+			switch output.value {
+			case "json":
+				return printJSON(out, snapshot)
+			case "yaml":
+				data, err := yaml.Marshal(snapshot)
+				if err == nil {
+					_, err = out.Write(data)
+				}
+				return err
+			case "tree":
+				return listing.Tree(out, snapshot)
+			}
+			return listing.Table(out, snapshot, output.value == "wide")
+		},
+	}
+	host.register(cmd.Flags())
+	cmd.Flags().VarP(output, "output", "o", "form of the output")
+	return cmd
+}

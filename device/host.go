@@ -1,0 +1,62 @@
+package device
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Host is a source of snapshots. It is safe for concurrent use.
+type Host struct {
+	fsys fs.FS
+	// dir is where fsys lies, or "" if it is not on disk.
+	dir string
+	// live is true for a kernel's own sysfs, and false for a copy.
+	live bool
+	// stale asks Watch for a scan.
+	stale chan struct{}
+	// readTimeout is how long one device may take to read.
+	readTimeout time.Duration
+
+	// hung holds the verbs names whose last read has not returned.
+	hung sync.Map
+	// managers caches, by PCI address, whether a function manages NVLink.
+	managers sync.Map
+}
+
+// Open returns the host whose sys and dev directories lie under dir. No link is
+// followed out of dir.
+func Open(dir string) (*Host, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("open host root: %w", err)
+	}
+	fsys := os.DirFS(dir)
+	if dir != "/" {
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return nil, fmt.Errorf("open host root: %w", err)
+		}
+		fsys = root.FS()
+	}
+	h := FromFS(fsys)
+	h.dir = dir
+	var stat unix.Statfs_t
+	h.live = unix.Statfs(filepath.Join(dir, "sys"), &stat) == nil && stat.Type == unix.SYSFS_MAGIC
+	return h, nil
+}
+
+// FromFS returns the host that fsys describes. It must implement
+// [fs.ReadLinkFS]. A regular file may stand for a device node, either empty or
+// holding "major:minor".
+func FromFS(fsys fs.FS) *Host {
+	return &Host{fsys: fsys, stale: make(chan struct{}, 1), readTimeout: 5 * time.Second}
+}
+
+// FS returns the host's files, named without a leading slash.
+func (h *Host) FS() fs.FS { return h.fsys }

@@ -1,0 +1,65 @@
+package device
+
+import (
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/hostfs"
+)
+
+// readPorts returns at least one port, or an error.
+func (h *Host) readPorts(dir string) ([]Port, error) {
+	names, err := hostfs.List(h.fsys, dir+"/ports")
+	if err != nil {
+		return nil, err
+	}
+	var ports []Port
+	for _, name := range names {
+		number, err := strconv.Atoi(name)
+		if err != nil {
+			continue
+		}
+		port, err := h.readPort(path.Join(dir, "ports", name))
+		if err != nil {
+			return nil, err
+		}
+		port.Number = number
+		ports = append(ports, port)
+	}
+	if len(ports) == 0 {
+		return nil, fmt.Errorf("/%s/ports lists no port yet", dir)
+	}
+	return ports, nil
+}
+
+func (h *Host) readPort(dir string) (port Port, err error) {
+	if port.LinkLayer, err = hostfs.Attribute(h.fsys, dir+"/link_layer"); err != nil {
+		return port, err
+	}
+	state, err := hostfs.Attribute(h.fsys, dir+"/state")
+	if err != nil {
+		return port, err
+	}
+	_, port.State, _ = strings.Cut(state, ": ")
+	if port.State == "" {
+		return port, fmt.Errorf("/%s/state holds %.40q, which is no port state", dir, state)
+	}
+	// A port that is down may fail to give a rate.
+	port.RateGbps = parseRate(hostfs.Optional(h.fsys, dir+"/rate"))
+	if port.LinkLayer == "Ethernet" {
+		port.Netdev = hostfs.Optional(h.fsys, dir+"/gid_attrs/ndevs/0")
+	}
+	return port, nil
+}
+
+// parseRate reads "2.5 Gb/sec (1X SDR)", and gives 0 for anything else.
+func parseRate(s string) float64 {
+	number, _, found := strings.Cut(s, " Gb/sec")
+	rate, err := strconv.ParseFloat(number, 64)
+	if found && err == nil && rate > 0 && rate < 1e9 {
+		return rate
+	}
+	return 0
+}

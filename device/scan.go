@@ -1,0 +1,208 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fabricwire/fabricwire/internal/hostfs"
+)
+
+const verbsClass = "sys/class/infiniband"
+
+// Scan reads the host once. A device that cannot be read is skipped; an error
+// means that the devices could not even be listed.
+func (h *Host) Scan() (Snapshot, error) {
+	names, err := hostfs.List(h.fsys, verbsClass)
+	for attempt := 1; err == nil; attempt++ {
+		var s Snapshot
+		if s, err = h.scan(names); err != nil {
+			break
+		}
+		// A rename during the scan makes a sound device look broken.
+		before := names
+		names, err = hostfs.List(h.fsys, verbsClass)
+		if err == nil && (slices.Equal(before, names) || attempt == 3) {
+			return s, nil
+		}
+	}
+	return Snapshot{}, fmt.Errorf("list devices under %s: %w", cmp.Or(h.dir, "the host root"), err)
+}
+
+func (h *Host) scan(ibNames []string) (Snapshot, error) {
+	s := Snapshot{
+		Devices:        []Device{},
+		Skipped:        []Skipped{},
+		RDMACM:         h.readRDMACM(),
+		ExclusiveNetns: hostfs.Optional(h.fsys, "sys/module/ib_core/parameters/netns_mode") == "N",
+	}
+	nodes := h.indexNodes()
+	seen := map[string]bool{}
+	for _, ibName := range ibNames {
+		d, fault := h.readWithTimeout(ibName, nodes)
+		if seen[d.Name] {
+			d.Name = secondName(d)
+		}
+		seen[d.Name] = true
+		if fault != nil {
+			s.Skipped = append(s.Skipped, Skipped{
+				Name: d.Name, Type: d.Type, IBName: ibName, PCI: d.PCI, Code: fault.code, Reason: fault.reason,
+			})
+			continue
+		}
+		s.Devices = append(s.Devices, d)
+	}
+	if err := h.scanBus(&s, seen); err != nil {
+		return Snapshot{}, err
+	}
+	slices.SortStableFunc(s.Devices, func(a, b Device) int { return compareAddresses(a.Address, b.Address) })
+	slices.SortStableFunc(s.Skipped, func(a, b Skipped) int { return compareAddresses(a.Address, b.Address) })
+	return s, nil
+}
+
+// fault is why a device is skipped.
+type fault struct {
+	code   SkipCode
+	reason string
+}
+
+func faultf(code SkipCode, format string, args ...any) *fault {
+	return &fault{code, fmt.Sprintf(format, args...)}
+}
+
+// readWithTimeout keeps a card that does not answer from hiding the others. A
+// blocked sysfs read cannot be cancelled, so it is left running, and the device
+// is not read again until it returns.
+func (h *Host) readWithTimeout(ibName string, nodes nodeIndex) (Device, *fault) {
+	d, failure := h.identify(ibName)
+	if failure != nil {
+		return d, failure
+	}
+	timedOut := faultf(Unreadable, "its sysfs files did not answer within %s", h.readTimeout)
+	if _, hung := h.hung.Load(ibName); hung {
+		return d, timedOut
+	}
+	full, done := d, make(chan *fault, 1)
+	go func() { done <- h.describe(&full, nodes) }()
+	select {
+	case failure := <-done:
+		return full, failure
+	case <-time.After(h.readTimeout):
+		h.hung.Store(ibName, true)
+		go func() {
+			<-done
+			h.hung.Delete(ibName)
+			h.askForScan()
+		}()
+		return d, timedOut
+	}
+}
+
+// identify reads what the kernel answers without asking the card.
+func (h *Host) identify(ibName string) (Device, *fault) {
+	d := Device{Name: label("verbs-" + ibName), IBName: ibName}
+	dir := path.Join(verbsClass, ibName)
+	if target, err := hostfs.Target(h.fsys, dir); err == nil {
+		dir = target
+	}
+	d.SysPath = "/" + dir
+	if _, err := fs.ReadDir(h.fsys, dir); err != nil {
+		return d, faultf(Unreadable, "%v", err)
+	}
+	// Only soft-RoCE has this file. Older kernels hang such a device below its
+	// netdev's PCI function, which is not its own.
+	if netdev := hostfs.Optional(h.fsys, dir+"/parent"); netdev != "" {
+		d.Name = label("netdev-" + netdev)
+		return d, nil
+	}
+	parent, err := hostfs.Target(h.fsys, dir+"/device")
+	if err != nil {
+		parent = path.Dir(path.Dir(dir))
+	}
+	d.KernelDriver = h.driverOf(parent)
+	if d.KernelDriver == "efa" {
+		d.Type = EFA
+	}
+	function := enclosingFunction(parent)
+	if function == "" {
+		if netdev := hostfs.Optional(h.fsys, dir+"/ports/1/gid_attrs/ndevs/0"); netdev != "" {
+			d.Name = label("netdev-" + netdev)
+		}
+		return d, nil
+	}
+	d.PCI = h.readPCI(function)
+	d.Name = functionName(d.Address)
+	if function != parent {
+		// The number in an auxiliary device's name changes; sfnum is the administrator's choice.
+		id := cmp.Or(hostfs.Optional(h.fsys, parent+"/sfnum"), path.Base(parent))
+		d.Name = label("sf" + strings.TrimPrefix(d.Name, "pci") + "-" + id)
+		d.Address = ""
+	}
+	return d, nil
+}
+
+// describe completes an identified device. Its reads can reach the card.
+func (h *Host) describe(d *Device, nodes nodeIndex) *fault {
+	dir := d.SysPath[1:]
+	var err error
+	if d.Ports, err = h.readPorts(dir); err != nil {
+		return faultf(Unreadable, "%v", err)
+	}
+	main := d.Ports[max(0, slices.IndexFunc(d.Ports, Port.Active))]
+	d.RateGbps, d.Netdev = main.RateGbps, main.Netdev
+	d.Firmware = hostfs.Optional(h.fsys, dir+"/fw_ver")
+	d.Type = cmp.Or(d.Type, classify(main.LinkLayer, hostfs.Optional(h.fsys, dir+"/node_type")))
+	if d.Address != "" {
+		function := dir + "/device"
+		if d.Netdev == "" {
+			if netdevs, _ := hostfs.List(h.fsys, function+"/net"); len(netdevs) > 0 {
+				d.Netdev = netdevs[0]
+			}
+		}
+		if d.Type == InfiniBand {
+			manager, err := h.managesNVLink(d.Address, function)
+			if manager {
+				return nvlinkFault
+			}
+			if err != nil {
+				d.Warning = fmt.Sprintf("could not check whether it manages NVLink (%v); run as root to check", err)
+			}
+		}
+	}
+	return h.attachNodes(d, nodes)
+}
+
+func classify(linkLayer, nodeType string) Type {
+	switch {
+	case linkLayer == "InfiniBand":
+		return InfiniBand
+	case linkLayer == "Ethernet" && strings.HasSuffix(nodeType, "RNIC"):
+		return IWARP
+	case linkLayer == "Ethernet" && !strings.Contains(nodeType, "usNIC"):
+		return RoCE
+	}
+	return Other
+}
+
+// Current reports whether d, from an earlier snapshot, still has the same
+// nodes. It is much cheaper than a scan and never waits for a card. If d is out
+// of date, a running Watch scans at once.
+func (h *Host) Current(d Device) bool {
+	now, failure := h.identify(d.IBName)
+	current := failure == nil && now.SysPath == d.SysPath &&
+		(d.Name == now.Name || d.Name == secondName(now))
+	for _, node := range d.Nodes {
+		current = current && h.owns(d.IBName, uverbsClass, node)
+	}
+	for _, node := range d.UMADNodes {
+		current = current && h.owns(d.IBName, madClass, node)
+	}
+	if !current {
+		h.askForScan()
+	}
+	return current
+}

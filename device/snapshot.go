@@ -1,0 +1,159 @@
+// Package device reads a host's RDMA verbs devices from sysfs into immutable
+// snapshots, and watches for changes. It needs no verbs library and knows
+// nothing of Kubernetes.
+package device
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Type is the kind of fabric, told from the kernel driver and the link layer.
+type Type string
+
+// The types of device.
+const (
+	EFA        Type = "efa"
+	InfiniBand Type = "infiniband"
+	RoCE       Type = "roce"
+	IWARP      Type = "iwarp"
+	Other      Type = "other"
+)
+
+// Snapshot is a host at one moment. Its slices are shared: do not change them.
+type Snapshot struct {
+	// Devices are the usable devices, by PCI address and then in natural order.
+	Devices []Device `json:"devices"`
+	// Skipped are the devices that cannot or must not be handed out.
+	Skipped []Skipped `json:"skipped"`
+	// Accelerators are the GPUs and Neuron devices on the PCI bus.
+	Accelerators []Accelerator `json:"accelerators,omitempty"`
+	// RDMACM is the connection manager's node, if the host has one.
+	RDMACM *Node `json:"rdmaCM,omitempty"`
+	// ExclusiveNetns is true when a device is visible in one network namespace only.
+	ExclusiveNetns bool `json:"exclusiveNetns,omitempty"`
+	// Settling is set by Watch while more devices are likely to appear.
+	Settling bool `json:"-"`
+}
+
+// Device is one usable verbs device.
+type Device struct {
+	// Name is a DNS label that outlives renaming, renumbering and reboots.
+	Name   string `json:"name"`
+	Type   Type   `json:"type"`
+	IBName string `json:"ibName"`
+	PCI
+	KernelDriver string `json:"kernelDriver,omitempty"`
+	Firmware     string `json:"firmware,omitempty"`
+	// RateGbps and Netdev are those of the first active port, or else the first port.
+	RateGbps float64 `json:"rateGbps,omitempty"`
+	Netdev   string  `json:"netdev,omitempty"`
+	Ports    []Port  `json:"ports"`
+	// Nodes are what a program opens to use this device and no other.
+	Nodes []Node `json:"nodes"`
+	// UMADNodes send management datagrams, which can reconfigure the fabric.
+	UMADNodes []Node `json:"umadNodes,omitempty"`
+	// SysPath is the device's directory on the host.
+	SysPath string `json:"sysPath"`
+	// Warning names something that could not be checked.
+	Warning string `json:"warning,omitempty"`
+}
+
+// PCI is a place on the PCI bus. A sub-function has its parent's place but no
+// Address; a software device has nothing.
+type PCI struct {
+	Address  string `json:"pciAddress,omitempty"`
+	VendorID string `json:"pciVendorID,omitempty"`
+	DeviceID string `json:"pciDeviceID,omitempty"`
+	Root     string `json:"pcieRoot,omitempty"`
+	// Switch is the upstream port of the switch nearest to the root.
+	Switch   string `json:"pcieSwitch,omitempty"`
+	NUMANode *int   `json:"numaNode,omitempty"`
+}
+
+// Port is one port of a device.
+type Port struct {
+	Number int `json:"number"`
+	// State is the kernel's word, such as ACTIVE or DOWN.
+	State     string  `json:"state"`
+	LinkLayer string  `json:"linkLayer"`
+	RateGbps  float64 `json:"rateGbps,omitempty"`
+	Netdev    string  `json:"netdev,omitempty"`
+}
+
+// Node is a character device under the host's name and numbers.
+type Node struct {
+	Path  string `json:"path"`
+	Major uint32 `json:"major"`
+	Minor uint32 `json:"minor"`
+}
+
+// Accelerator is a GPU or a Neuron device.
+type Accelerator struct {
+	// Kind is "gpu" or "neuron".
+	Kind string `json:"kind"`
+	PCI
+}
+
+// SkipCode says why a device was skipped.
+type SkipCode string
+
+// The reasons to skip a device. The last two are no fault.
+const (
+	DriverNotBound SkipCode = "driver-not-bound"
+	UverbsMissing  SkipCode = "uverbs-missing"
+	NodeMissing    SkipCode = "device-node-missing"
+	NodeMismatch   SkipCode = "device-node-mismatch"
+	Unreadable     SkipCode = "device-unreadable"
+	NVLinkManager  SkipCode = "nvlink-manager"
+	PassedThrough  SkipCode = "passed-through"
+)
+
+// Skipped is a device that is not handed out, with as much as is known of it.
+type Skipped struct {
+	Name   string `json:"name,omitempty"`
+	Type   Type   `json:"type,omitempty"`
+	IBName string `json:"ibName,omitempty"`
+	PCI
+	Code   SkipCode `json:"code"`
+	Reason string   `json:"reason"`
+}
+
+// Faulty reports whether the device ought to be usable.
+func (s Skipped) Faulty() bool { return s.Code != NVLinkManager && s.Code != PassedThrough }
+
+// Active reports whether the port can carry traffic.
+func (p Port) Active() bool { return p.State == "ACTIVE" || p.State == "ACTIVE_DEFER" }
+
+// Up reports whether any port can carry traffic.
+func (d Device) Up() bool { return slices.ContainsFunc(d.Ports, Port.Active) }
+
+// String returns the path and numbers.
+func (n Node) String() string { return fmt.Sprintf("%s (%d:%d)", n.Path, n.Major, n.Minor) }
+
+// Find returns the usable device with that Name.
+func (s Snapshot) Find(name string) (Device, bool) {
+	i := slices.IndexFunc(s.Devices, func(d Device) bool { return d.Name == name })
+	if i < 0 {
+		return Device{}, false
+	}
+	return s.Devices[i], true
+}
+
+// Offered returns s as it should be offered to new users, given what was on
+// offer before: while s is settling, losses and changes show but additions wait.
+func (s Snapshot) Offered(before Snapshot) Snapshot {
+	if s.Settling {
+		known := before.names()
+		s.Devices = slices.DeleteFunc(slices.Clone(s.Devices), func(d Device) bool { return !known[d.Name] })
+	}
+	return s
+}
+
+func (s Snapshot) names() map[string]bool {
+	names := make(map[string]bool, len(s.Devices))
+	for _, d := range s.Devices {
+		names[d.Name] = true
+	}
+	return names
+}
