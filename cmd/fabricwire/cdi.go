@@ -16,7 +16,7 @@ func newCDICommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newGenerateCommand())
+	cmd.AddCommand(newGenerateCommand(), newMemlockHookCommand())
 	return cmd
 }
 
@@ -31,7 +31,7 @@ func newGenerateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "generate",
 		Short: "Write a CDI spec for this machine's RDMA devices",
-		Example: "  fabricwire cdi generate --output /var/run/cdi/fabricwire.yaml --watch\n" +
+		Example: "  fabricwire cdi generate --output /var/run/cdi/fabricwire.yaml --memlock --watch\n" +
 			"  podman run --device fabricwire.io/device=all IMAGE ibv_devices",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,6 +45,9 @@ func newGenerateCommand() *cobra.Command {
 			options.JSON = format.value == "json" || extension == ".json" && !cmd.Flags().Changed("format")
 			host, err := hardware.open()
 			if err != nil {
+				return err
+			}
+			if err := completeHookFlags(&options, hardware.root); err != nil {
 				return err
 			}
 			if watch {
@@ -67,6 +70,7 @@ func newGenerateCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	hardware.register(flags)
+	registerHookFlags(flags, &options)
 	flags.StringVarP(&output, "output", "o", "", "write this `file` in place of standard output, or remove it if there are no devices")
 	flags.Var(format, "format", "encoding of the spec; json if the file's name ends in .json")
 	flags.BoolVar(&watch, "watch", false, "keep running, and keep the file current")

@@ -12,6 +12,7 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/hook"
 )
 
 // Kind is the CDI kind of a standalone spec.
@@ -21,6 +22,8 @@ const Kind = "fabricwire.io/device"
 type Options struct {
 	Terms grant.Terms
 	JSON  bool
+	// HookPath is the host's path of the program that applies Terms.Memlock.
+	HookPath string
 }
 
 // Render returns the spec for a host, or nil if it has no devices, since a spec
@@ -36,6 +39,10 @@ func Render(host device.Snapshot, options Options, note func(string)) ([]byte, e
 	spec, err := cdi.NewSpec(Kind, entries(host, options.Terms, note))
 	if err != nil {
 		return nil, err
+	}
+	if options.Terms.Memlock != grant.Inherit {
+		// A spec's own edits apply once, however many of its devices a container names.
+		spec.ContainerEdits.Hooks = append(spec.ContainerEdits.Hooks, hook.Memlock(options.HookPath, options.Terms.Memlock))
 	}
 	if !options.JSON {
 		return yaml.Marshal(spec)
