@@ -37,7 +37,9 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newCDICommand())
+	root.AddCommand(newLintCommand())
 	root.AddCommand(newListCommand())
+	root.AddCommand(newMigrateCommand())
 	return root
 }
 

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/manifest/migrate"
+)
+
+func newMigrateCommand() *cobra.Command {
+	var options migrate.Options
+	cmd := &cobra.Command{
+		Use:   "migrate FILE",
+		Short: "Print a manifest with claims in place of vpc.amazonaws.com/efa",
+		Long: "Print a manifest with claims in place of vpc.amazonaws.com/efa, and the claim templates that it needs.\n\n" +
+			"Everything else stays byte for byte. Standard error says what changes for the job, and what was left alone\n" +
+			"and why. - is standard input.",
+		Example: "  fabricwire migrate job.yaml > job-claims.yaml\n  helm template my-chart | fabricwire migrate --drop-privileges - | kubectl apply -f -",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := openManifest(args[0])
+			if err != nil {
+				return err
+			}
+			defer func() { _ = file.Close() }()
+			converted, notes, err := migrate.File(file, options)
+			if err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
+			}
+			if _, err := cmd.OutOrStdout().Write(converted); err != nil {
+				return err
+			}
+			for i := range notes {
+				notes[i].File = args[0]
+			}
+			return finding.WriteInFiles(cmd.ErrOrStderr(), notes)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Class, "device-class", claim.EFAClass, "the `DeviceClass` that the claims ask for")
+	flags.BoolVar(&options.DropPrivileges, "drop-privileges", false, "remove privileged and IPC_LOCK from containers that have EFAs")
+	return cmd
+}

@@ -1,0 +1,91 @@
+package lint_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/lint"
+)
+
+func lintText(data []byte) []finding.Finding {
+	return lint.Files([]string{"file"}, func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+}
+
+func samples(t testing.TB) map[string][]byte {
+	t.Helper()
+	names, _ := filepath.Glob("testdata/*.yaml")
+	files := map[string][]byte{}
+	for _, name := range names {
+		data, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files[filepath.Base(name)] = data
+	}
+	if len(files) == 0 {
+		t.Fatal("no samples")
+	}
+	return files
+}
+
+// A line that must have a finding says "# want SEVERITY CODE". No other line may have one.
+var wanted = regexp.MustCompile(`want (error|warning) ([a-z-]+)`)
+
+func TestFindingsAreOnTheirLines(t *testing.T) {
+	for name, data := range samples(t) {
+		var want []string
+		for i, line := range strings.Split(string(data), "\n") {
+			for _, match := range wanted.FindAllStringSubmatch(line, -1) {
+				want = append(want, fmt.Sprintf("%d %s %s", i+1, match[1], match[2]))
+			}
+		}
+		slices.Sort(want)
+		windows := append([]byte("\ufeff"), bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))...)
+		for _, variant := range [][]byte{data, windows} {
+			var got []string
+			for _, f := range lintText(variant) {
+				got = append(got, fmt.Sprintf("%d %s %s", f.Line, f.Severity, f.Code))
+			}
+			if slices.Sort(got); !slices.Equal(got, want) {
+				t.Errorf("%s:\n got %q\nwant %q", name, got, want)
+			}
+		}
+	}
+}
+
+func TestTheManualListsEveryCode(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/manifests.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := samples(t)
+	files["helm"], files["broken"] = []byte("a: {{ .Values.a }}"), []byte("a: [")
+	for _, data := range files {
+		for _, f := range lintText(data) {
+			if !bytes.Contains(manual, []byte("| `"+f.Code+"` |")) {
+				t.Errorf("%s is not in the manual", f.Code)
+			}
+		}
+	}
+}
+
+func FuzzLint(f *testing.F) {
+	for _, data := range samples(f) {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, found := range lintText(data) {
+			if found.Code == "" || found.Message == "" || found.Fix == "" || found.Line < 0 || found.Line > len(data)+1 {
+				t.Fatalf("%+v", found)
+			}
+		}
+	})
+}

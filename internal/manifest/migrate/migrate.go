@@ -1,0 +1,135 @@
+// Package migrate rewrites manifests that ask for EFAs as an extended resource so that they use claims.
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/manifest/source"
+	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+)
+
+// Options say how to convert. The zero value is the default.
+type Options struct {
+	// Class is the DeviceClass that the claims ask for; claim.EFAClass if empty.
+	Class string
+	// DropPrivileges removes privileged and IPC_LOCK from containers that have EFAs.
+	DropPrivileges bool
+}
+
+// File returns the converted manifest, and notes on what changes with it and on what was left alone.
+func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
+	file, err := source.Read(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	options.Class = cmp.Or(options.Class, claim.EFAClass)
+	m := &migration{Options: options, catalog: workload.Catalog{}, written: map[templateKey]string{}}
+	m.catalog.Add(file)
+	for _, doc := range file.Documents {
+		m.document(doc)
+	}
+	out, err := file.Bytes()
+	return out, m.finalNotes(), err
+}
+
+// A migration converts one file.
+type migration struct {
+	Options
+	catalog workload.Catalog
+	written map[templateKey]string // the names of the templates that earlier documents got
+	notes   []finding.Finding
+}
+
+// A conversion is the change to one document. Its notes and templates count only if its edit applies.
+type conversion struct {
+	*migration
+	edit      *source.Edit
+	templates map[templateKey]string
+	pending   []finding.Finding
+	first     int // the line of the first change
+}
+
+func (m *migration) document(doc *source.Document) {
+	c := &conversion{migration: m, edit: doc.Edit(), templates: map[templateKey]string{}}
+	inPods := map[*source.Node]bool{}
+	for _, pod := range workload.Pods(doc.Root) {
+		for _, container := range pod.Containers {
+			for _, n := range container.Resource(workload.EFAResource) {
+				inPods[n] = true
+			}
+		}
+		c.pod(pod)
+	}
+	m.noteLeftovers(doc.Root, inPods)
+	if err := c.edit.Apply(); err != nil {
+		m.leave(c.first, "write the shared part out in full, and run migrate again", "the whole document: %v", err)
+		return
+	}
+	m.notes = append(m.notes, c.pending...)
+	for key, name := range c.templates {
+		m.written[key] = name
+	}
+}
+
+func (c *conversion) remove(n, keep *source.Node) {
+	c.first = cmp.Or(c.first, n.Line)
+	c.edit.Remove(n, keep)
+}
+
+func (c *conversion) note(code string, severity finding.Severity, line int, fix, format string, args ...any) {
+	c.pending = append(c.pending, finding.Finding{Code: code, Severity: severity, Line: line, Fix: fix, Message: fmt.Sprintf(format, args...)})
+}
+
+// leave notes something that stays as it is. That is no error, since fabricwire serves the extended resource too.
+func (m *migration) leave(line int, fix, format string, args ...any) {
+	m.notes = append(m.notes, finding.Finding{
+		Code: "not-converted", Severity: finding.Warning, Line: line, Fix: fix, Message: "left alone " + fmt.Sprintf(format, args...),
+	})
+}
+
+// embeddedRequest matches the resource as a key in a manifest that is kept in a string.
+var embeddedRequest = regexp.MustCompile(regexp.QuoteMeta(workload.EFAResource) + `["']?\s*:`)
+
+// noteLeftovers reports the uses of the resource that are in no container.
+func (m *migration) noteLeftovers(root *source.Node, inPods map[*source.Node]bool) {
+	const stillServed = "nothing, as fabricwire serves this resource too; or add the claim by hand"
+	noted := map[*source.Node]bool{}
+	for n, object := range workload.Walk(root) {
+		switch {
+		case inPods[n] || noted[object.Node] || n.Key == "kubectl.kubernetes.io/last-applied-configuration":
+			continue
+		case n.Key == workload.EFAResource && (n.Parent.Key == "nodeSelector" || n.Parent.Key == "labels"):
+			continue
+		case strings.HasSuffix(n.Key, "."+workload.EFAResource), n.Key == "name" && n.Value == workload.EFAResource:
+			m.leave(n.Line, "add a quota for the device class", "%s: its quota counts %s, which claims do not use", object, workload.EFAResource)
+		case n.Key == workload.EFAResource:
+			m.leave(n.Line, stillServed, "%s: it has %s outside a pod spec's containers, where a claim has no known place", object, workload.EFAResource)
+		case embeddedRequest.MatchString(n.Value):
+			m.leave(n.Line, stillServed, "%s: it has %s inside a string", object, workload.EFAResource)
+		default:
+			continue
+		}
+		noted[object.Node] = true
+	}
+}
+
+// finalNotes orders the notes, and says once what holds for the whole file or what aliases repeat.
+func (m *migration) finalNotes() []finding.Finding {
+	slices.SortStableFunc(m.notes, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
+	seen := map[finding.Finding]bool{}
+	return slices.DeleteFunc(m.notes, func(note finding.Finding) bool {
+		if note.Code == "autoscaler" || note.Code == "variable-count" || note.Code == "check-operator" {
+			note.Line = 0
+		}
+		repeated := seen[note]
+		seen[note] = true
+		return repeated
+	})
+}

@@ -1,0 +1,209 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/manifest/source"
+	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+)
+
+// maxClaimsPerPod is more than any node can satisfy.
+const maxClaimsPerPod = 256
+
+// A demand is one container's request for the extended resource.
+type demand struct {
+	container workload.Container
+	fields    []*source.Node // the limits and requests that the claims replace
+	count     workload.Count
+	specs     []claim.Spec
+	// borrows is the demand whose claims an init container uses in place of its own.
+	borrows *demand
+	names   []string
+}
+
+// A refusal is why a pod stays as it is.
+type refusal struct {
+	at          *source.Node
+	reason, fix string
+}
+
+func (c *conversion) pod(pod *workload.Pod) {
+	demands, refused := c.demands(pod)
+	if refused != nil {
+		c.leave(refused.at.Line, refused.fix, "the pod spec in %s: %s", pod.Owner, refused.reason)
+		return
+	}
+	holders := map[*source.Node]bool{}
+	for _, container := range pod.Containers {
+		if container.Asks(workload.EFAResource) != nil || c.catalog.Claimed(pod, container) != 0 {
+			holders[container.Node] = true
+		}
+	}
+	c.addClaims(pod, demands)
+	for _, d := range demands {
+		for _, field := range d.fields {
+			c.remove(field, d.container.Node)
+		}
+		if !d.count.IsZero() {
+			c.noteChanges(pod, d)
+		}
+	}
+	c.removeHostPaths(pod, holders)
+	c.reviewPrivileges(pod, holders)
+}
+
+func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
+	var demands []*demand
+	claims := 0
+	for _, container := range pod.Containers {
+		d := &demand{container: container, fields: container.Resource(workload.EFAResource)}
+		if d.fields == nil {
+			continue
+		}
+		at := d.fields[0]
+		if pod.Owner.Node == nil {
+			return nil, &refusal{at, "it is in no Kubernetes object, so a claim template cannot stand beside it", "run migrate on the rendered manifest"}
+		}
+		var err error
+		if d.count, err = countOf(d.fields); err != nil {
+			return nil, &refusal{at, fmt.Sprintf("in %s, %v", container, err), "give limits and requests the same whole number or variable"}
+		}
+		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
+			return nil, &refusal{at, container.String() + " already has a claim for EFAs", "keep either the claim or " + workload.EFAResource}
+		}
+		d.specs = c.specsFor(d.count)
+		if claims += len(d.specs); claims > maxClaimsPerPod {
+			return nil, &refusal{at, fmt.Sprintf("it would need more than %d claims", maxClaimsPerPod), "ask for no more EFAs than a node has"}
+		}
+		demands = append(demands, d)
+	}
+	if len(demands) == 0 {
+		return nil, nil
+	}
+	return demands, cmp.Or(checkLists(pod), lendToInitContainers(demands))
+}
+
+func countOf(fields []*source.Node) (workload.Count, error) {
+	limit, limitErr := workload.ParseCount(fields[0])
+	request, requestErr := workload.ParseCount(fields[len(fields)-1])
+	if err := cmp.Or(limitErr, requestErr); err != nil {
+		return limit, err
+	}
+	if !sameCount(limit, request) {
+		return limit, errors.New("the limit is " + limit.String() + " but the request is " + request.String())
+	}
+	return limit, nil
+}
+
+// sameCount takes $N and ${N} for the same.
+func sameCount(a, b workload.Count) bool {
+	return strings.Trim(a.String(), "${}") == strings.Trim(b.String(), "${}")
+}
+
+// checkLists refuses a pod in which something other than a list, such as a variable, stands where claims go.
+func checkLists(pod *workload.Pod) *refusal {
+	lists := []*source.Node{pod.Spec.Get("resourceClaims")}
+	for _, container := range pod.Containers {
+		lists = append(lists, container.Get("resources", "claims"))
+	}
+	for _, list := range lists {
+		if list != nil && list.Kind != source.Sequence && list.Kind != source.Null {
+			return &refusal{list, list.Key + " is not a list", "write it as a list"}
+		}
+	}
+	return nil
+}
+
+func (c *conversion) specsFor(count workload.Count) []claim.Spec {
+	spec := func(count string) claim.Spec {
+		return claim.Spec{Requests: []claim.Request{{Name: "efa", Class: c.Class, Count: count}}}
+	}
+	if count.Placeholder != "" {
+		return []claim.Spec{spec(count.Placeholder)}
+	}
+	var specs []claim.Spec
+	for left := count.Number; left > 0; left -= claim.MaxDevices {
+		specs = append(specs, spec(strconv.Itoa(min(left, claim.MaxDevices))))
+	}
+	return specs
+}
+
+// lendToInitContainers keeps the pod's total. The kubelet hands an init container's devices on to the containers
+// after it, whereas claims add up, so an init container has to name the claims of another.
+func lendToInitContainers(demands []*demand) *refusal {
+	var lenders, inits []*demand
+	for _, d := range demands {
+		switch {
+		case d.count.IsZero():
+		case d.container.Init:
+			inits = append(inits, d)
+		default:
+			lenders = append(lenders, d)
+		}
+	}
+	byCount := func(a, b *demand) int { return cmp.Compare(a.count.Number, b.count.Number) }
+	if len(lenders) == 0 && len(inits) > 0 {
+		lenders = []*demand{slices.MaxFunc(inits, byCount)}
+	}
+	slices.SortStableFunc(lenders, byCount)
+	for _, d := range inits {
+		i := slices.IndexFunc(lenders, func(lender *demand) bool {
+			return sameCount(lender.count, d.count) || d.count.Placeholder == "" && lender.count.Number > d.count.Number
+		})
+		if i < 0 {
+			return &refusal{
+				d.fields[0], "init " + d.container.String() + " may ask for more EFAs than any one container after it, and claims would add the two up",
+				"give it the count of the main container",
+			}
+		}
+		if lenders[i] != d {
+			d.borrows, d.specs = lenders[i], nil
+		}
+	}
+	return nil
+}
+
+// builtinKinds hold a real PodSpec, and Kubernetes itself makes their pods.
+var builtinKinds = []string{"Pod", "PodTemplate", "Job", "CronJob", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet"}
+
+// noteChanges warns of what the extended resource did beyond handing out devices.
+func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
+	line := d.fields[0].Line
+	c.note("autoscaler", finding.Warning, line, "run fabricwire with --driver-name=dra.net, or attach EFAs in the node pool's own settings",
+		"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
+	if d.count.Placeholder != "" {
+		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",
+			"%s must expand to a number from 1 to %d; a claim takes a count of 0 for 1", d.count, claim.MaxDevices)
+	}
+	if d.borrows != nil && !sameCount(d.count, d.borrows.count) {
+		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",
+			"init %s now gets all %s EFAs of %s", d.container, d.borrows.count, d.borrows.container)
+	}
+	c.noteAlignment(d)
+	if kind := workload.Short(pod.Owner.Kind); !slices.Contains(builtinKinds, kind) {
+		fix := "check with `kubectl apply --dry-run=server -o yaml` that resourceClaims is still there"
+		if strings.HasPrefix(kind, "Cluster") {
+			fix += ", and create the claim template in each namespace where its pods run"
+		}
+		c.note("check-operator", finding.Info, line, fix, "an operator for %s that predates claims drops them, and its pods start without EFAs", kind)
+	}
+}
+
+// accelerators are the extended resources that AWS's device plugin pairs EFAs with.
+var accelerators = []string{"nvidia.com/gpu", "aws.amazon.com/neuron", "aws.amazon.com/neurondevice", "aws.amazon.com/neuroncore"}
+
+func (c *conversion) noteAlignment(d *demand) {
+	for _, name := range accelerators {
+		if asked := d.container.Asks(name); asked != nil {
+			c.note("gpu-alignment", finding.Warning, asked.Line, "nothing, if the pod takes a whole node; else claim both together",
+				"%s keeps %s, and its EFAs are no longer aligned with those devices as AWS's device plugin did by itself", d.container, name)
+		}
+	}
+}

@@ -1,0 +1,147 @@
+// Package source reads YAML and JSON manifests as people keep them, and edits them by splicing text, so that
+// everything outside an edit stays byte for byte.
+package source
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+)
+
+// The limits of one file. Below them, the cost of reading and editing is linear in its size.
+const (
+	MaxBytes     = 8 << 20
+	MaxDocuments = 50_000
+	MaxDepth     = 200
+	// MaxAliasValues bounds what aliases add when they are expanded. A string counts once per 64 bytes.
+	MaxAliasValues = 500_000
+)
+
+// An Error says why a file cannot be read as a manifest.
+type Error struct {
+	Line    int // 0 when the fault is not on one line
+	Message string
+	Fix     string
+	// Helm is set when the file is a Go template rather than a manifest.
+	Helm bool
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.Message + "; " + e.Fix
+	}
+	return fmt.Sprintf("line %d: %s; %s", e.Line, e.Message, e.Fix)
+}
+
+// A File is a sequence of documents whose texts, joined, are the whole file.
+type File struct {
+	Documents []*Document
+	encoding  encoding
+}
+
+// A Document is one YAML document or JSON value, with the comments and the separator before it.
+type Document struct {
+	// Root is nil when the document holds nothing but comments.
+	Root    *Node
+	text    string
+	newline string
+}
+
+// Read parses a manifest file. A fault in the content is an *Error.
+func Read(r io.Reader) (*File, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxBytes {
+		return nil, &Error{Message: fmt.Sprintf("the file is larger than %d MiB", MaxBytes>>20), Fix: "split it into several files"}
+	}
+	text, enc, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	texts := splitDocuments(text)
+	if len(texts) > MaxDocuments {
+		return nil, &Error{Message: fmt.Sprintf("the file has more than %d documents", MaxDocuments), Fix: "split it into several files"}
+	}
+	file := &File{encoding: enc}
+	line, newline, budget := 1, lineEnding(text, "\n"), MaxAliasValues
+	for _, text := range texts {
+		root, err := parse(text, line, &budget)
+		if err != nil {
+			return nil, err
+		}
+		file.Documents = append(file.Documents, &Document{Root: root, text: text, newline: lineEnding(text, newline)})
+		line += len(lineStarts(text)) - 1
+	}
+	return file, nil
+}
+
+// Bytes returns the file with its edits, in the encoding that it was read in.
+func (f *File) Bytes() ([]byte, error) {
+	var text strings.Builder
+	for _, doc := range f.Documents {
+		text.WriteString(doc.text)
+	}
+	return f.encoding.encode(text.String())
+}
+
+// splitDocuments cuts as kubectl does: between the values of a JSON stream, or else before each "---" line.
+func splitDocuments(text string) []string {
+	cuts := jsonBoundaries(text)
+	if cuts == nil {
+		for _, start := range lineStarts(text) {
+			if start > 0 && startsWithSeparator(text[start:]) {
+				cuts = append(cuts, start)
+			}
+		}
+	}
+	texts, start := make([]string, 0, len(cuts)+1), 0
+	for _, cut := range cuts {
+		texts, start = append(texts, text[start:cut]), cut
+	}
+	return append(texts, text[start:])
+}
+
+func startsWithSeparator(text string) bool {
+	rest, ok := strings.CutPrefix(text, "---")
+	return ok && (rest == "" || isSpace(rest[0]))
+}
+
+// jsonBoundaries returns the offset of every value but the first, or nil unless text is a JSON stream.
+func jsonBoundaries(text string) []int {
+	if !startsWithBrace(text) {
+		return nil
+	}
+	// A variable may stand where a number will be.
+	plain := variable.ReplaceAllFunc([]byte(text), func(v []byte) []byte { return bytes.Repeat([]byte("1"), len(v)) })
+	var cuts []int
+	for decoder := json.NewDecoder(bytes.NewReader(plain)); len(cuts) < MaxDocuments; {
+		var value json.RawMessage
+		if decoder.Decode(&value) != nil || value[0] != '{' {
+			return nil
+		}
+		next := skipSpace(text, int(decoder.InputOffset()))
+		if next == len(text) {
+			break
+		}
+		cuts = append(cuts, next)
+	}
+	return cuts
+}
+
+func startsWithBrace(text string) bool {
+	return strings.HasPrefix(text[skipSpace(text, 0):], "{")
+}
+
+var lineBreak = regexp.MustCompile(`\r\n|\r|\n`)
+
+func lineEnding(text, fallback string) string {
+	if found := lineBreak.FindString(text); found != "" {
+		return found
+	}
+	return fallback
+}
