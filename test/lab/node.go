@@ -1,0 +1,127 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"text/template"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+//go:embed config
+var configFiles embed.FS
+
+const cniConfigDir = stateDir + "/cni"
+
+// writeConfig renders one of the files in config.
+func (l *Lab) writeConfig(t T, name, path string) {
+	t.Helper()
+	source, err := template.ParseFS(configFiles, "config/"+name)
+	must(t, err)
+	var content bytes.Buffer
+	must(t, source.Execute(&content, struct {
+		Options
+		Sandbox, CNI, CNIConfig string
+		NRITimeout              time.Duration
+	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir, l.Options.Timeout / 12}))
+	must(t, writeFile(path, content.Bytes()))
+}
+
+func (l *Lab) startContainerd(t T) {
+	t.Helper()
+	l.writeConfig(t, "cni.conflist", cniConfigDir+"/lab.conflist")
+	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
+	l.Containerd = l.startComponent(t, func() error {
+		_, err := l.Try(t, "", "ctr", "version")
+		return err
+	}, "containerd", "--config="+ContainerdConfig)
+	l.Containerd.awaitReady(t)
+}
+
+// SetNRI restarts containerd with NRI on or off.
+func (l *Lab) SetNRI(t T, on bool) {
+	t.Helper()
+	l.Options.NoNRI = !on
+	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
+	l.Containerd.Restart(t)
+}
+
+func (l *Lab) startKubelet(t T) {
+	t.Helper()
+	const config = stateDir + "/kubelet.yaml"
+	// A drop-in directory will not do: the kubelet turns empty lists back into their defaults when it merges one.
+	base, err := configFiles.ReadFile("config/kubelet.yaml")
+	must(t, err)
+	var fields map[string]json.RawMessage
+	must(t, yaml.Unmarshal(append(base, l.Options.KubeletConfig...), &fields))
+	merged, err := yaml.Marshal(fields)
+	must(t, err)
+	must(t, writeFile(config, merged))
+	// The first gate makes the kubelet carry on when it may not raise its own limits.
+	gates := []string{"KubeletInUserNamespace=true"}
+	if l.Options.Kubernetes == "1.34" {
+		gates = append(gates, "KubeletCrashLoopBackOffMax=true")
+	}
+	l.Kubelet = l.startComponent(t, l.nodeReady, "kubelet", l.featureGates(gates...), "--v=2",
+		"--config="+config, "--kubeconfig="+kubeletKubeconfig, "--root-dir="+l.Options.KubeletDir,
+		"--hostname-override="+NodeName, "--node-ip="+NodeIP, "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile)
+	l.Kubelet.awaitReady(t)
+}
+
+func (l *Lab) nodeReady() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	// After a restart, the Node still has the condition that the last kubelet gave it.
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:10248/healthz", nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	node, err := l.Client.CoreV1().Nodes().Get(ctx, NodeName, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return nil
+		}
+	}
+	return fmt.Errorf("the node is not ready: %v", node.Status.Conditions)
+}
+
+// SetMachine replaces the simulated hardware. With an empty name, the node has no RDMA at all.
+func (l *Lab) SetMachine(t T, name string) simulate.Machine {
+	t.Helper()
+	// sys itself stays, since the driver has it mounted.
+	sys := filepath.Join(HardwareRoot, "sys")
+	must(t, os.MkdirAll(sys, 0o755))
+	contents, err := filepath.Glob(sys + "/*")
+	neurons, globErr := filepath.Glob(HardwareRoot + "/dev/neuron*")
+	must(t, errors.Join(err, globErr))
+	for _, path := range append(append(contents, neurons...), HardwareRoot+"/dev/infiniband") {
+		must(t, os.RemoveAll(path))
+	}
+	if name == "" {
+		return simulate.Machine{}
+	}
+	machine, err := simulate.Lookup(name)
+	must(t, err)
+	must(t, machine.Write(HardwareRoot))
+	return machine
+}
