@@ -1,0 +1,24 @@
+ARG BUILDER=docker.io/library/golang:1.26-bookworm
+
+FROM --platform=$BUILDPLATFORM $BUILDER AS build
+RUN command -v setcap || { apt-get update && apt-get install --yes --no-install-recommends libcap2-bin; }
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETARCH
+ARG VERSION=devel
+# The capability is permitted but not effective, so the binary also starts in a container that has none.
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X main.version=$VERSION" \
+        -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
+    && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
+    && install -D -m 0644 LICENSE /image/licenses/LICENSE
+
+FROM scratch
+LABEL org.opencontainers.image.title="fabricwire" \
+      org.opencontainers.image.description="AWS EFA and other RDMA verbs devices for containers" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /image/ /
+ENV PATH=/usr/local/bin
+USER 65532:0
+ENTRYPOINT ["/usr/local/bin/fabricwire"]

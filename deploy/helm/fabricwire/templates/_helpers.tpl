@@ -1,0 +1,56 @@
+{{/* The prefix of this release's objects. */}}
+{{- define "fabricwire.fullname" -}}
+{{- ternary .Release.Name (printf "%s-fabricwire" .Release.Name) (contains "fabricwire" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "fabricwire.selectorLabels" -}}
+app.kubernetes.io/name: fabricwire
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "fabricwire.labels" -}}
+{{ include "fabricwire.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end -}}
+
+{{- define "fabricwire.image" -}}
+{{- with .Values.image -}}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Helm reads a plain number as a float, which would print as 1.048576e+06. */}}
+{{- define "fabricwire.memlock" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else }}{{ int64 . }}{{ end -}}
+{{- end -}}
+
+{{- define "fabricwire.nodeSecurityContext" -}}
+{{- if .Values.node.securityContext -}}
+{{- if .Values.node.runAsRoot }}{{ fail "node.runAsRoot has no effect when node.securityContext is set: remove one of them" }}{{ end -}}
+{{- toYaml .Values.node.securityContext -}}
+{{- else -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+{{- if .Values.node.runAsRoot }}
+runAsUser: 0
+capabilities:
+  drop: [ALL]
+{{- else }}
+runAsNonRoot: true
+capabilities:
+  drop: [ALL]
+  # The kubelet's plugin directories, the CDI directory and the NRI socket belong to root.
+  add: [DAC_OVERRIDE]
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Host directories that the driver writes to. They keep their paths, which it passes on to the kubelet and the runtime. */}}
+{{- define "fabricwire.hostDirectories" -}}
+plugins-registry: {{ printf "%s/plugins_registry" .Values.paths.kubelet | clean | quote }}
+plugin: {{ printf "%s/plugins/%s" .Values.paths.kubelet .Values.driverName | clean | quote }}
+cdi: {{ clean .Values.paths.cdi | quote }}
+{{- with .Values.paths.nriSocket }}
+nri: {{ dir . | quote }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,36 @@
+{{- $type := printf "device.attributes[%q].type" .Values.driverName }}
+{{- range $name := list "efa" "rdma" "umad" }}
+{{- $class := get $.Values.deviceClasses $name | default dict }}
+{{- if $class.enabled }}
+{{- $config := deepCopy ($class.config | default dict) }}
+{{- range $config.mountProfiles }}
+{{- if not (hasKey ($.Values.mountProfiles | default dict) .) }}
+{{- fail (printf "deviceClasses.%s.config.mountProfiles names %q, which mountProfiles does not define" $name .) }}
+{{- end }}
+{{- end }}
+{{- with $config.memlock }}{{ $_ := set $config "memlock" (include "fabricwire.memlock" .) }}{{ end }}
+{{- if eq $name "umad" }}{{ $_ := set $config "umad" true }}{{ end }}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: {{ $name }}.fabricwire.io
+  labels:
+    {{- include "fabricwire.labels" $ | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == {{ quote $.Values.driverName }} &&
+          {{ if eq $name "efa" }}{{ $type }} == "efa"{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
+  {{- with $config }}
+  config:
+    - opaque:
+        driver: {{ $.Values.driverName }}
+        parameters:
+          apiVersion: fabricwire.io/v1alpha1
+          kind: DeviceConfig
+          {{- toYaml . | nindent 10 }}
+  {{- end }}
+{{- end }}
+{{- end }}

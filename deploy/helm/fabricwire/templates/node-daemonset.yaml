@@ -1,0 +1,134 @@
+{{- if and (eq .Values.inject "nri") (not .Values.paths.nriSocket) }}
+{{- fail "inject=nri needs NRI: set paths.nriSocket" }}
+{{- end }}
+{{- $node := .Values.node }}
+{{- $directories := include "fabricwire.hostDirectories" . | fromYaml }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "fabricwire.fullname" . }}-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fabricwire.labels" . | nindent 4 }}
+    app.kubernetes.io/component: node
+spec:
+  selector:
+    matchLabels:
+      {{- include "fabricwire.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: node
+  updateStrategy:
+    {{- if eq $node.updateStrategy.type "OnDelete" }}
+    type: OnDelete
+    {{- else }}
+    {{- toYaml $node.updateStrategy | nindent 4 }}
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "fabricwire.labels" . | nindent 8 }}
+        app.kubernetes.io/component: node
+        {{- with $node.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/mount-profiles: {{ toJson .Values.mountProfiles | sha256sum | quote }}
+        {{- with $node.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "fabricwire.fullname" . }}-node
+      {{- with $node.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $node.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $node.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with concat ($node.tolerations | default list) ($node.extraTolerations | default list) }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      # A Service named fabricwire would otherwise set FABRICWIRE_* variables, which are the flags' twins.
+      enableServiceLinks: false
+      securityContext:
+        # Whatever user the driver runs as can then use the files that another one left.
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: node
+          image: {{ include "fabricwire.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - node
+            - --root=/host
+            - --driver-name={{ .Values.driverName }}
+            - {{ printf "--kubelet-dir=%s" (clean .Values.paths.kubelet) | quote }}
+            - {{ printf "--cdi-dir=%s" (clean .Values.paths.cdi) | quote }}
+            - {{ printf "--nri-socket=%s" (.Values.paths.nriSocket | default "") | quote }}
+            - --inject={{ .Values.inject }}
+            - --memlock={{ include "fabricwire.memlock" .Values.memlock }}
+            - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            - --listen=:{{ $node.port }}
+            {{- with $node.logVerbosity }}
+            - -v={{ . }}
+            {{- end }}
+            {{- range $node.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: FABRICWIRE_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: FABRICWIRE_POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
+            {{- with $node.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $node.port }}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            {{- with $node.livenessProbe }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            {{- with $node.readinessProbe }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $node.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            {{- include "fabricwire.nodeSecurityContext" . | nindent 12 }}
+          volumeMounts:
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            # All of /dev, because the kernel deletes /dev/infiniband with its last node.
+            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            {{- range $name, $path := $directories }}
+            - {name: {{ $name }}, mountPath: {{ quote $path }}}
+            {{- end }}
+      volumes:
+        - name: sys
+          hostPath: {path: {{ quote .Values.paths.sys }}, type: Directory}
+        - name: dev
+          hostPath: {path: {{ quote .Values.paths.dev }}, type: Directory}
+        - name: config
+          configMap: {name: {{ include "fabricwire.fullname" . }}-node}
+        {{- range $name, $path := $directories }}
+        - name: {{ $name }}
+          hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}

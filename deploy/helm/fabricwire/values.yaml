@@ -1,0 +1,96 @@
+image:
+  repository: ghcr.io/fabricwire/fabricwire
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The name of the DRA driver in ResourceSlices and claims.
+driverName: fabricwire.io
+
+# What puts device nodes and mounts into containers: cdi, or nri for a runtime whose CDI is off.
+inject: cdi
+
+# RLIMIT_MEMLOCK of containers that hold a device, unless their class sets it: unlimited or a quantity.
+memlock: unlimited
+
+# Host directories that a class may offer to its claims. Mounts are read-only unless they say otherwise.
+#   efa-libraries:
+#     mounts:
+#       - hostPath: /opt/amazon/efa
+#         containerPath: /opt/amazon/efa
+#         writable: false
+mountProfiles: {}
+
+# Paths on the nodes.
+paths:
+  # The kubelet's --root-dir.
+  kubelet: /var/lib/kubelet
+  cdi: /var/run/cdi
+  # Empty turns NRI off, and with it the memlock adjustment.
+  nriSocket: /var/run/nri/nri.sock
+  sys: /sys
+  dev: /dev
+
+# In each class's config, memlock and mountProfiles are what its claims get, and the most that they may ask for.
+deviceClasses:
+  efa:
+    enabled: true
+    config: {}
+  # Every verbs device that is not EFA.
+  rdma:
+    enabled: true
+    config: {}
+  # The rdma devices together with their umad nodes, which can manage the fabric.
+  umad:
+    enabled: false
+    config: {}
+    # An admission policy refuses claims for this class in all other namespaces.
+    namespaces: []
+
+admissionPolicy:
+  # Lets each driver pod write only the ResourceSlices of its own node.
+  enabled: true
+
+# The DaemonSet.
+node:
+  # Runs as uid 0 with no capabilities, for image stores that drop the binary's file capability.
+  runAsRoot: false
+  # If set, replaces the container's whole securityContext.
+  securityContext: {}
+  # Serves the probes.
+  port: 9464
+  logVerbosity: 0
+  extraArgs: []
+  extraEnv: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  livenessProbe: {periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 3}
+  readinessProbe: {periodSeconds: 5, timeoutSeconds: 5}
+  updateStrategy:
+    type: RollingUpdate
+    # The new pod serves before the old one stops.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Fargate runs no DaemonSets, and EKS Auto Mode brings its own driver. Set to null to run everywhere.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: aws.amazon.com/efa, operator: Exists}
+    - {key: aws.amazon.com/neuron, operator: Exists}
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: fabricwire.io/not-ready, operator: Exists}
+  # Added to the list above.
+  extraTolerations: []
