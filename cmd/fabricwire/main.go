@@ -39,6 +39,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newCDICommand())
 	root.AddCommand(newLintCommand())
 	root.AddCommand(newListCommand())
+	root.AddCommand(newNodeCommand())
 	root.AddCommand(newMigrateCommand())
 	return root
 }

@@ -57,3 +57,12 @@ func about(name string, err error) error {
 	}
 	return &fs.PathError{Op: "write", Path: name, Err: err}
 }
+
+// Try finds out whether files can be written in dir, and leaves nothing there.
+func Try(dir string) error {
+	f, err := os.CreateTemp(dir, scratchPrefix)
+	if err != nil {
+		return about(dir, err)
+	}
+	return errors.Join(f.Close(), os.Remove(f.Name()))
+}

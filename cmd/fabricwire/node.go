@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/dra"
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/probe"
+)
+
+type nodeFlags struct {
+	hardware         hostFlags
+	kube             kubeFlags
+	driver           dra.Options
+	inject           *choice
+	memlock          grant.Memlock
+	profiles, listen string
+}
+
+func newNodeCommand() *cobra.Command {
+	f := nodeFlags{inject: oneOf("cdi", "nri"), memlock: grant.Unlimited}
+	cmd := &cobra.Command{
+		Use:     "node",
+		Short:   "Run the DRA and NRI plugins on a Kubernetes node",
+		Example: "  fabricwire node --node-name $(hostname) --kubeconfig /etc/fabricwire/kubeconfig",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	f.hardware.register(flags)
+	f.kube.register(flags)
+	flags.StringVar(&f.driver.NodeName, "node-name", "", "`name` of this Node (required)")
+	flags.StringVar(&f.driver.PodUID, "pod-uid", "", "`uid` of this pod, so that two can run during an update")
+	flags.StringVar(&f.driver.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory`")
+	flags.StringVar(&f.driver.CDIDir, "cdi-dir", "/var/run/cdi", "`directory` from which the runtime reads CDI specs")
+	flags.StringVar(&f.driver.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI `socket`, or empty to run without NRI")
+	flags.Var(f.inject, "inject", "what delivers nodes and mounts; nri is for runtimes whose CDI is off")
+	flags.Var(&f.memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
+	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
+	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz and /readyz, such as :9464")
+	return cmd
+}
+
+func (f *nodeFlags) options() (options dra.Options, err error) {
+	options = f.driver
+	options.DriverName, options.InjectNRI, options.Memlock = f.kube.driverName, f.inject.value == "nri", uint64(f.memlock)
+	switch problems := validation.IsDNS1123Subdomain(options.DriverName); {
+	case options.NodeName == "":
+		return options, usagef("--node-name is required")
+	case len(problems) > 0:
+		return options, usagef("--driver-name: %s", strings.Join(problems, "; "))
+	case options.InjectNRI && options.NRISocket == "":
+		return options, usagef("--inject=nri needs --nri-socket")
+	}
+	if f.profiles != "" {
+		if options.MountProfiles, err = grant.ReadProfiles(f.profiles); err != nil {
+			return options, err
+		}
+	}
+	if options.Host, err = f.hardware.open(); err != nil {
+		return options, err
+	}
+	options.Client, err = f.kube.client()
+	return options, err
+}
+
+func (f *nodeFlags) run(ctx context.Context) error {
+	access.ShowStacks()
+	if err := access.Raise(); err != nil {
+		return err
+	}
+	// The next process may have another uid, and only group 0 in common.
+	syscall.Umask(0o002)
+	options, err := f.options()
+	if err != nil {
+		return access.Explain(err)
+	}
+	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Background()))
+	defer stop()
+	klog.FromContext(ctx).Info("Starting", "version", version, "node", options.NodeName, "uid", syscall.Getuid())
+	driver, err := dra.Start(ctx, options)
+	if errors.Is(err, context.Canceled) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /healthz", probe.Handler(driver.Live))
+	routes.Handle("GET /readyz", probe.Handler(func(context.Context) error { return driver.Ready() }))
+	if err = probe.Serve(ctx, f.listen, routes); err != nil {
+		stop()
+	}
+	return errors.Join(err, driver.Wait())
+}

@@ -1,0 +1,184 @@
+// Package dra is the kubelet plugin. It publishes a node's devices as
+// ResourceSlices, prepares claims, and tells package nri what each container is due.
+package dra
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+// Options configure a Driver. Paths are the same in the driver's container as on the host.
+type Options struct {
+	Host   *device.Host
+	Client kubernetes.Interface
+
+	DriverName, NodeName string
+	// PodUID tells this process from the other one during a rolling update.
+	PodUID             string
+	KubeletDir, CDIDir string
+	// NRISocket is empty to run without NRI.
+	NRISocket string
+	// InjectNRI makes NRI alone deliver nodes and mounts, for a runtime whose CDI is off.
+	InjectNRI bool
+
+	// Memlock is the limit for classes that set none; see [cdi.Edits].
+	Memlock       uint64
+	MountProfiles map[string][]cdi.Mount
+}
+
+// Driver is a running plugin.
+type Driver struct {
+	options Options
+	layout  layout
+	policy  grant.Policy
+
+	store     *grant.Store
+	inventory *inventory
+	events    *events
+	pods      *podCache
+	memlock   *memlockGuard
+	kubelet   *registration
+	helper    *kubeletplugin.Helper
+	// runtime is nil without NRI.
+	runtime   *nri.Plugin
+	published atomic.Bool
+
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+	tasks sync.WaitGroup
+}
+
+// Start brings the driver up. It runs until ctx ends or it fails; see [Driver.Wait].
+func Start(ctx context.Context, options Options) (*Driver, error) {
+	if options.InjectNRI && options.NRISocket == "" {
+		return nil, errors.New("injection through NRI needs an NRI socket")
+	}
+	instance := sha256.Sum256([]byte(options.PodUID))
+	d := &Driver{
+		options: options,
+		policy:  grant.Policy{Memlock: grant.Memlock(options.Memlock), Profiles: options.MountProfiles},
+		layout: layout{
+			driver:      options.DriverName,
+			instance:    fmt.Sprintf("%x", instance[:4]),
+			pluginDir:   filepath.Join(options.KubeletDir, "plugins", options.DriverName),
+			registryDir: filepath.Join(options.KubeletDir, "plugins_registry"),
+			cdiDir:      filepath.Clean(options.CDIDir),
+		},
+		inventory: &inventory{},
+		kubelet:   newRegistration(),
+	}
+	d.ctx, d.stop = context.WithCancelCause(ctx)
+	d.events = newEvents(d.ctx, options)
+	d.pods = newPodCache(d.ctx, options.Client, options.NodeName)
+	d.memlock = newMemlockGuard(options.Client, d.events)
+	if err := d.start(); err != nil {
+		d.stop(access.Explain(err))
+		return nil, errors.Join(d.Wait(), ctx.Err())
+	}
+	return d, nil
+}
+
+// start goes in an order that leaves no gap: specs are right before the runtime
+// may ask, and NRI is connected before the kubelet may prepare.
+func (d *Driver) start() error {
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return fmt.Errorf("read the boot id: %w", err)
+	}
+	if err := d.layout.create(); err != nil {
+		return err
+	}
+	if d.store, err = grant.OpenStore(d.layout.pluginDir, strings.TrimSpace(string(bootID))); err != nil {
+		return err
+	}
+	scanned := d.inventory.changed.wait()
+	d.spawn(func(ctx context.Context) error { return d.options.Host.Watch(ctx, d.hardwareChanged) })
+	select {
+	case <-scanned:
+	case <-d.ctx.Done():
+		return context.Cause(d.ctx)
+	}
+	d.rebuild(d.ctx)
+	if err := d.syncSpecs(); err != nil {
+		// A full disk must not keep the driver from unpreparing.
+		klog.FromContext(d.ctx).Error(access.Explain(err), "Cannot restore CDI specs; will retry")
+	}
+	d.spawn(d.publish)
+	if d.options.NRISocket != "" {
+		d.runtime = nri.Start(d.ctx, d.options.NRISocket, holders{d})
+	}
+	if err := d.serveKubelet(); err != nil {
+		return err
+	}
+	d.spawn(d.keepSpecs)
+	d.spawn(d.keepMetadata)
+	d.spawn(d.sweep)
+	d.spawn(d.watchMounts)
+	d.spawn(d.awaitKubelet)
+	go d.pollHealth(d.ctx) // not waited for, since a read can hang
+	return nil
+}
+
+// spawn runs a task whose failure stops the driver.
+func (d *Driver) spawn(task func(context.Context) error) {
+	d.tasks.Go(func() {
+		if err := task(d.ctx); err != nil {
+			d.stop(access.Explain(err))
+		}
+	})
+}
+
+// Wait blocks until the driver has stopped, and returns the failure that stopped
+// it, if any. Slices, specs and state stay for its successor.
+func (d *Driver) Wait() error {
+	<-d.ctx.Done()
+	d.helper.Stop()
+	d.tasks.Wait()
+	if d.store != nil {
+		_ = d.store.Close()
+	}
+	if err := context.Cause(d.ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// Ready returns why pods cannot yet get devices on this node, or nil. Having no
+// devices is no reason.
+func (d *Driver) Ready() error {
+	if err := d.kubelet.problem(d.layout); err != nil {
+		return err
+	}
+	if !d.published.Load() {
+		return errors.New("devices are not published yet: they are still appearing, or the API server has not answered")
+	}
+	if d.options.InjectNRI {
+		return d.runtimeErr()
+	}
+	return nil
+}
+
+// runtimeErr returns why containers are not being adjusted, or nil.
+func (d *Driver) runtimeErr() error {
+	if d.runtime == nil {
+		return errors.New("the driver runs without NRI")
+	}
+	return d.runtime.Err()
+}

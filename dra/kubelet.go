@@ -1,0 +1,145 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	metadatav1alpha1 "k8s.io/dynamic-resource-allocation/api/metadata/v1alpha1"
+	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
+	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
+	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/fabricwire/fabricwire/internal/grant"
+)
+
+// registrationPatience is far above the second that the kubelet needs to notice a socket.
+const registrationPatience = 30 * time.Second
+
+// kubeletService takes the kubelet's calls, and keeps them out of Driver's exported methods.
+type kubeletService struct{ *Driver }
+
+// HandleError stops the driver if one of its servers has died.
+func (s kubeletService) HandleError(ctx context.Context, err error, msg string) {
+	klog.FromContext(ctx).Error(err, msg)
+	if !errors.Is(err, kubeletplugin.ErrRecoverable) {
+		s.stop(fmt.Errorf("%s: %w", msg, err))
+	}
+}
+
+func (d *Driver) serveKubelet() error {
+	// Under the lock, so that the other process never sees a socket that is bound but not yet listening.
+	return d.store.With(func(*grant.Ledger) (err error) {
+		d.layout.removeDeadSockets(d.ctx)
+		d.helper, err = kubeletplugin.Start(d.ctx, kubeletService{d},
+			kubeletplugin.DriverName(d.options.DriverName),
+			kubeletplugin.NodeName(d.options.NodeName),
+			kubeletplugin.KubeClient(d.options.Client),
+			kubeletplugin.RegistrarDirectoryPath(d.layout.registryDir),
+			kubeletplugin.PluginDataDirectoryPath(d.layout.pluginDir),
+			kubeletplugin.RollingUpdate(types.UID(d.layout.instance)),
+			// The store's lock does this, and covers the background tasks too.
+			kubeletplugin.Serialize(false),
+			kubeletplugin.GRPCInterceptor(d.kubelet.intercept),
+			kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1beta1.SchemeGroupVersion, metadatav1alpha1.SchemeGroupVersion}),
+			kubeletplugin.CDIDirectory(d.layout.cdiDir),
+			kubeletplugin.MetadataFileOps(d.layout.metadataFileOps()),
+		)
+		return err
+	})
+}
+
+// Live calls the driver through its sockets, as the kubelet does.
+func (d *Driver) Live(ctx context.Context) error {
+	call := func(socket string, use func(*grpc.ClientConn) error) error {
+		conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		if err == nil {
+			err = errors.Join(use(conn), conn.Close())
+		}
+		if err != nil {
+			return fmt.Errorf("call %s: %w", socket, err)
+		}
+		return nil
+	}
+	return errors.Join(
+		call(d.layout.registrationSocket(), func(conn *grpc.ClientConn) error {
+			_, err := registerapi.NewRegistrationClient(conn).GetInfo(ctx, &registerapi.InfoRequest{})
+			return err
+		}),
+		call(d.layout.serviceSocket(), func(conn *grpc.ClientConn) error {
+			_, err := drapb.NewDRAPluginClient(conn).NodeUnprepareResources(ctx, &drapb.NodeUnprepareResourcesRequest{})
+			return err
+		}),
+	)
+}
+
+// registration follows what the kubelet says of the plugin.
+type registration struct {
+	since time.Time
+	// first is closed at the first success; renewed fires at each.
+	first   chan struct{}
+	renewed signal
+
+	mu     sync.Mutex
+	status *registerapi.RegistrationStatus
+}
+
+func newRegistration() *registration {
+	return &registration{since: time.Now(), first: make(chan struct{})}
+}
+
+func (r *registration) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if status, ok := request.(*registerapi.RegistrationStatus); ok {
+		r.record(ctx, status)
+	}
+	return handle(ctx, request)
+}
+
+func (r *registration) record(ctx context.Context, status *registerapi.RegistrationStatus) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status = status
+	if !status.GetPluginRegistered() {
+		return
+	}
+	klog.FromContext(ctx).Info("Registered with the kubelet")
+	select {
+	case <-r.first:
+	default:
+		close(r.first)
+	}
+	r.renewed.fire()
+}
+
+func (r *registration) problem(l layout) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.status.GetPluginRegistered():
+		return nil
+	case r.status != nil:
+		return fmt.Errorf("the kubelet refused the plugin: %s", r.status.GetError())
+	case time.Since(r.since) < registrationPatience:
+		return fmt.Errorf("waiting for the kubelet to connect at %s", l.registrationSocket())
+	}
+	return fmt.Errorf("the kubelet never connected at %s; set --kubelet-dir, or the chart's kubelet path, to the kubelet's --root-dir", l.registrationSocket())
+}
+
+func (d *Driver) awaitKubelet(ctx context.Context) error {
+	if !sleep(ctx, registrationPatience) {
+		return nil
+	}
+	if err := d.kubelet.problem(d.layout); err != nil {
+		klog.FromContext(ctx).Error(err, "No devices are published")
+		d.events.warnNode("KubeletNotConnected", err.Error())
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package dra
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+// memlockGuard copes with a runtime that lacks CAP_SYS_RESOURCE, as rootless and
+// nested ones do. Such a runtime fails every container whose limit is above its
+// own, and nothing shows this beforehand. So the first holder is watched.
+type memlockGuard struct {
+	client kubernetes.Interface
+	events *events
+	// inherited is the runtime's hard limit, which this process has too.
+	inherited uint64
+	// busy is set while a holder is watched, and for good once the answer is known.
+	busy, capped atomic.Bool
+}
+
+func newMemlockGuard(client kubernetes.Interface, events *events) *memlockGuard {
+	own := unix.Rlimit{Max: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &own)
+	return &memlockGuard{client: client, events: events, inherited: own.Max}
+}
+
+// limit returns the most that c can have of what it wants.
+func (m *memlockGuard) limit(c nri.Container, want uint64) uint64 {
+	if want <= m.inherited || !m.capped.Load() {
+		return want
+	}
+	m.warn(c, want)
+	return m.inherited
+}
+
+func (m *memlockGuard) warn(c nri.Container, want uint64) {
+	m.events.warnContainer(c, "MemlockLimited", fmt.Sprintf(
+		"the container runtime may not raise memlock above its own hard limit of %s, so containers get that instead of %s; set LimitMEMLOCK=infinity for the runtime's service",
+		grant.Memlock(m.inherited), grant.Memlock(want)))
+}
+
+// verify learns in the background whether a container starts with that limit.
+func (m *memlockGuard) verify(ctx context.Context, c nri.Container, limit uint64) {
+	if limit <= m.inherited || !m.busy.CompareAndSwap(false, true) {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		defer cancel()
+		for sleep(ctx, time.Second) {
+			pod, err := m.client.CoreV1().Pods(c.Namespace).Get(ctx, c.PodName, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				break
+			}
+			if err != nil {
+				continue
+			}
+			started, refused := startOf(pod, c)
+			if refused {
+				m.capped.Store(true)
+				m.warn(c, limit)
+			}
+			if started || refused {
+				return
+			}
+		}
+		m.busy.Store(false)
+	}()
+}
+
+// startOf reads from a pod's status whether c has run, or failed on its limit.
+func startOf(pod *corev1.Pod, c nri.Container) (started, refused bool) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name != c.Name {
+			continue
+		}
+		started = status.State.Running != nil && strings.HasSuffix(status.ContainerID, c.ID)
+		// CRI-O fails at creation, and containerd at the start.
+		refused = status.State.Waiting != nil && strings.Contains(status.State.Waiting.Message, "rlimit")
+		for _, end := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
+			// With any other reason, the message is the container's own to write.
+			if end != nil && strings.HasSuffix(end.ContainerID, c.ID) {
+				started = end.Reason != "StartError"
+				refused = !started && strings.Contains(end.Message, "error setting rlimit")
+			}
+		}
+	}
+	return started, refused
+}

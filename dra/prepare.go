@@ -1,0 +1,127 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+var errExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so a pod with its own network namespace would see no device; " +
+	"set hostNetwork: true, or have the node's administrator run `rdma system set netns shared`")
+
+// PrepareResourceClaims succeeds or fails for each claim on its own.
+func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	results := map[types.UID]kubeletplugin.PrepareResult{}
+	for _, claim := range claims {
+		devices, err := s.prepare(ctx, claim)
+		if err != nil {
+			err = fmt.Errorf("claim %s/%s: %w", claim.Namespace, claim.Name, access.Explain(err))
+			klog.FromContext(ctx).Error(err, "Refused a claim")
+		}
+		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}
+	}
+	return results, nil
+}
+
+func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) ([]kubeletplugin.Device, error) {
+	// This may ask the API server, so it stays outside the lock.
+	g, refusal := d.admit(ctx, claim)
+	var host device.Snapshot
+	err := d.store.With(func(ledger *grant.Ledger) error {
+		host = d.inventory.current().host
+		// A restarted kubelet asks again for claims in use. They keep their terms,
+		// whatever has changed on the node since.
+		if held := ledger.Get(string(claim.UID)); stillAllocated(held, claim, d.options.DriverName) {
+			g = held
+		} else if refusal != nil {
+			return refusal
+		} else if err := book(ledger, g, host); err != nil {
+			return err
+		}
+		files, err := d.layout.specs(g, host)
+		if err != nil {
+			return err
+		}
+		return cdi.Dir(d.layout.cdiDir).Write(files)
+	})
+	if err != nil {
+		return nil, err
+	}
+	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
+	if err := d.runtimeErr(); err != nil && wantsMemlock {
+		d.events.warnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
+			"claim %s gets its devices, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
+	}
+	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
+	return d.layout.preparedDevices(g, host), nil
+}
+
+// admit makes the checks that need no lock.
+func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
+	g, err := d.grantFor(claim)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.runtimeErr(); err != nil && g.ViaNRI {
+		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
+	}
+	if d.inventory.current().host.ExclusiveNetns {
+		for _, user := range g.Pods {
+			pod, err := d.options.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
+			if err != nil {
+				return nil, fmt.Errorf("check whether pod %s uses the host's network: %w", user.Name, err)
+			}
+			if !pod.Spec.HostNetwork {
+				return nil, errExclusiveNetns
+			}
+		}
+	}
+	return g, d.checkWhole(ctx, claim, g)
+}
+
+// book records a grant before any spec names it, so that a crash leaves no spec without an owner.
+func book(ledger *grant.Ledger, g *grant.Grant, host device.Snapshot) error {
+	for _, h := range g.Holdings {
+		if _, err := h.Edits(host); err != nil {
+			return fmt.Errorf("%w; repair it, or delete the pod so that it gets another", err)
+		}
+	}
+	if err := g.Conflicts(ledger.All()); err != nil {
+		return err
+	}
+	return ledger.Put(g)
+}
+
+// UnprepareResourceClaims goes by UID alone, so it works whatever state a file is in.
+func (s kubeletService) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	results := map[types.UID]error{}
+	err := s.store.With(func(ledger *grant.Ledger) error {
+		for _, claim := range claims {
+			results[claim.UID] = access.Explain(s.release(ledger, string(claim.UID)))
+			klog.FromContext(ctx).V(1).Info("Unprepared a claim", "claim", claim.String(), "err", results[claim.UID])
+		}
+		return nil
+	})
+	return results, err
+}
+
+// release frees a claim's devices only once no spec grants them.
+func (d *Driver) release(ledger *grant.Ledger, uid string) error {
+	if err := cdi.Dir(d.layout.cdiDir).Sync(nil, d.layout.claimSpec(uid), d.layout.metadataPrefix()+uid+"_"); err != nil {
+		return err
+	}
+	return ledger.Delete(uid)
+}

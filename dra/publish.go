@@ -1,0 +1,98 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
+	"k8s.io/klog/v2"
+)
+
+// restoreDelay is how long a slice that somebody deleted stays away. The
+// library's default is 30 s, in which no pod can be scheduled to the node.
+const restoreDelay = 5 * time.Second
+
+// gatedQueue holds the slice controller's work back until open is closed. Pods
+// must not be sent to a node whose kubelet cannot reach the plugin, yet the
+// controller's slow start can overlap the registration.
+type gatedQueue struct {
+	workqueue.TypedRateLimitingInterface[string]
+	open, quit <-chan struct{}
+}
+
+func (q gatedQueue) Get() (pool string, shutdown bool) {
+	select {
+	case <-q.open:
+		return q.TypedRateLimitingInterface.Get()
+	case <-q.quit:
+		return "", true
+	}
+}
+
+// publish keeps the node's slices equal to the inventory.
+func (d *Driver) publish(ctx context.Context) error {
+	logger := klog.FromContext(ctx).WithName("slices")
+	var controller *resourceslice.Controller
+	defer func() { controller.Stop() }()
+
+	taints, taintsDropped := true, make(chan struct{})
+	dropTaints := sync.OnceFunc(func() { close(taintsDropped) })
+	onError := func(ctx context.Context, err error, msg string) {
+		if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok && slices.Contains(dropped.DisabledFeatures(), "DRADeviceTaints") {
+			dropTaints()
+		} else if ctx.Err() == nil {
+			logger.Error(err, msg)
+			d.events.warnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
+		}
+	}
+	for noTaints := taintsDropped; ; {
+		// A kubelet that restarts deletes the slices, and then registers the plugin again.
+		changed, registered := d.inventory.changed.wait(), d.kubelet.renewed.wait()
+		if now := d.inventory.current(); now.settled {
+			resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
+				d.options.NodeName: {Slices: buildSlices(now.states, taints)},
+			}}
+			if controller == nil {
+				var err error
+				if controller, err = d.startController(klog.NewContext(ctx, logger), resources, onError); err != nil {
+					return err
+				}
+				d.published.Store(true)
+			} else {
+				controller.Update(resources)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-registered:
+		case <-noTaints:
+			logger.Info("This cluster has no device taints, so unhealthy devices are withdrawn")
+			taints, noTaints = false, nil
+		}
+	}
+}
+
+func (d *Driver) startController(ctx context.Context, resources *resourceslice.DriverResources, onError func(context.Context, error, string)) (*resourceslice.Controller, error) {
+	// The default back-off reaches 16 minutes during an outage of the API server.
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 15*time.Second)
+	controller, err := resourceslice.StartController(ctx, resourceslice.Options{
+		DriverName:   d.options.DriverName,
+		KubeClient:   d.options.Client,
+		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.options.NodeName},
+		Resources:    resources,
+		Queue:        gatedQueue{workqueue.NewTypedRateLimitingQueue(limiter), d.kubelet.first, ctx.Done()},
+		SyncDelay:    new(restoreDelay),
+		ErrorHandler: onError,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("publish ResourceSlices: %w", err)
+	}
+	return controller, nil
+}

@@ -1,0 +1,103 @@
+package nri
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/grant"
+)
+
+const (
+	memlockType = "RLIMIT_MEMLOCK"
+	// memlockMark records that the limit was set, since older runtimes show no
+	// limits of running containers. It grants nothing.
+	memlockMark = "fabricwire.io/memlock"
+)
+
+// shortfall is how a container differs from what it is due.
+type shortfall struct {
+	nodes  []device.Node
+	mounts []cdi.Mount
+	// foreign are verbs nodes that it has and is not due.
+	foreign []device.Node
+	// memlock is the limit that it has, or nil if none shows.
+	memlock *api.POSIXRlimit
+}
+
+func compare(c *api.Container, due cdi.Edits) shortfall {
+	var s shortfall
+	var present []device.Node
+	for _, d := range c.GetLinux().GetDevices() {
+		node := device.Node{Path: d.GetPath(), Major: uint32(d.GetMajor()), Minor: uint32(d.GetMinor())}
+		present = append(present, node)
+		if path.Dir(node.Path) == "/dev/infiniband" && !slices.Contains(due.Nodes, node) {
+			s.foreign = append(s.foreign, node)
+		}
+	}
+	for _, node := range due.Nodes {
+		if !slices.Contains(present, node) {
+			s.nodes = append(s.nodes, node)
+		}
+	}
+	for _, mount := range due.Mounts {
+		same := func(m *api.Mount) bool {
+			return m.GetDestination() == mount.ContainerPath && m.GetSource() == mount.HostPath
+		}
+		if !slices.ContainsFunc(c.GetMounts(), same) {
+			s.mounts = append(s.mounts, mount)
+		}
+	}
+	for _, limit := range c.GetRlimits() {
+		if limit.GetType() == memlockType {
+			s.memlock = limit
+		}
+	}
+	return s
+}
+
+// stale reports whether the container was given other nodes in place of its own,
+// as a spec from before a renumbering does. Extra nodes alone are another
+// plugin's or a privileged pod's doing.
+func (s shortfall) stale() bool { return len(s.nodes) > 0 && len(s.foreign) > 0 }
+
+// adjustment adds only what is not there already. Two plugins that set the same
+// thing fail the container, and during a rolling update there are two of this one.
+func (s shortfall) adjustment(due cdi.Edits) *api.ContainerAdjustment {
+	adjust := &api.ContainerAdjustment{}
+	for _, node := range s.nodes {
+		adjust.AddDevice(&api.LinuxDevice{
+			Path: node.Path, Type: "c", Major: int64(node.Major), Minor: int64(node.Minor), FileMode: api.FileMode(cdi.NodeMode),
+		})
+	}
+	for _, mount := range s.mounts {
+		adjust.AddMount(&api.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Type: "bind", Options: mount.Options()})
+	}
+	if due.Memlock != 0 && s.memlock == nil {
+		adjust.AddRlimit(memlockType, due.Memlock, due.Memlock)
+		adjust.AddAnnotation(memlockMark, grant.Memlock(due.Memlock).String())
+	}
+	return adjust
+}
+
+// lowMemlock describes a limit that something else has set too low, or returns "".
+func (s shortfall) lowMemlock(c *api.Container, due cdi.Edits) string {
+	if s.memlock == nil || s.memlock.GetSoft() >= due.Memlock || c.GetAnnotations()[memlockMark] != "" {
+		return ""
+	}
+	return fmt.Sprintf("container %s keeps a memlock limit of %d bytes instead of %s, because the runtime's base spec or another NRI plugin set it; raise or remove it there",
+		c.GetName(), s.memlock.GetSoft(), grant.Memlock(due.Memlock))
+}
+
+func listNodes(nodes []device.Node) string {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = node.String()
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,55 @@
+// Package nri makes each new container match its grant, through the container
+// runtime's Node Resource Interface.
+package nri
+
+import (
+	"context"
+	"slices"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/fabricwire/fabricwire/cdi"
+)
+
+// Container identifies a container by what the kubelet told the runtime. A
+// pod's author can forge none of it.
+type Container struct {
+	ID, Name                   string
+	Namespace, PodName, PodUID string
+	HostNetwork                bool
+	// CDINames are the devices that the kubelet asked for.
+	CDINames []string
+	// CDINamesKnown is false if the runtime may be leaving them out.
+	CDINamesKnown bool
+}
+
+// Source knows what each container is due. It is called concurrently.
+type Source interface {
+	// Edits returns what c must have, and nothing if it holds no device. An error
+	// refuses a new container.
+	Edits(ctx context.Context, c Container) (cdi.Edits, error)
+	// Adjusted is told of each holder that is let through, with the memlock limit
+	// that was set for it, or 0. It must not block.
+	Adjusted(c Container, memlock uint64)
+	// Warn tells the owner of c's pod. It must not block.
+	Warn(c Container, reason, message string)
+}
+
+// The reasons passed to [Source.Warn].
+const (
+	MemlockNotRaised = "MemlockNotRaised"
+	DeviceChanged    = "DeviceChanged"
+)
+
+func describe(pod *api.PodSandbox, c *api.Container, showsCDINames bool) Container {
+	out := Container{
+		ID: c.GetId(), Name: c.GetName(),
+		Namespace: pod.GetNamespace(), PodName: pod.GetName(), PodUID: pod.GetUid(),
+		HostNetwork:   !slices.ContainsFunc(pod.GetLinux().GetNamespaces(), func(ns *api.LinuxNamespace) bool { return ns.GetType() == "network" }),
+		CDINamesKnown: showsCDINames || len(c.GetCDIDevices()) > 0,
+	}
+	for _, d := range c.GetCDIDevices() {
+		out.CDINames = append(out.CDINames, d.GetName())
+	}
+	return out
+}

@@ -1,0 +1,141 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// hookTimeout leaves room within the runtime's 2 s, after which it would drop
+// the plugin and start the container as it is.
+const hookTimeout = 1500 * time.Millisecond
+
+// session handles the runtime's calls over one connection.
+type session struct {
+	source        Source
+	showsCDINames atomic.Bool
+	// synchronized delivers, once, the containers that ran before this session.
+	synchronized chan []existing
+
+	mu      sync.Mutex
+	running map[string]Container
+}
+
+type existing struct {
+	Container
+	spec *api.Container
+}
+
+func newSession(source Source) *session {
+	return &session{source: source, synchronized: make(chan []existing, 1), running: map[string]Container{}}
+}
+
+// Configure learns whether an empty list of CDI names means that there are none.
+func (s *session) Configure(_ context.Context, _, runtime, runtimeVersion string) (api.EventMask, error) {
+	v, err := version.ParseGeneric(runtimeVersion)
+	s.showsCDINames.Store(err == nil && strings.Contains(runtime, "containerd") && v.AtLeast(version.MajorMinor(2, 4)))
+	return 0, nil
+}
+
+// Synchronize returns at once, since the runtime creates no container meanwhile.
+func (s *session) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+	sandboxes := map[string]*api.PodSandbox{}
+	for _, pod := range pods {
+		sandboxes[pod.GetId()] = pod
+	}
+	var found []existing
+	for _, c := range containers {
+		if c.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			described := describe(sandboxes[c.GetPodSandboxId()], c, s.showsCDINames.Load())
+			s.remember(described)
+			found = append(found, existing{described, c})
+		}
+	}
+	select {
+	case s.synchronized <- found:
+	default:
+	}
+	return nil, nil
+}
+
+// CreateContainer gives a holder what it lacks.
+func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
+	defer cancel()
+	c := describe(pod, spec, s.showsCDINames.Load())
+	due, err := s.source.Edits(ctx, c)
+	if err != nil {
+		// Not wrapped: the runtime takes a deadline for a dead plugin, and carries on without it.
+		return nil, nil, errors.New("fabricwire: " + err.Error())
+	}
+	if len(due.Nodes) == 0 {
+		return nil, nil, nil
+	}
+	short := compare(spec, due)
+	if short.stale() {
+		return nil, nil, fmt.Errorf("fabricwire: container %s was given %s in place of its own %s; if the devices were just renumbered the kubelet's retry succeeds, "+
+			"otherwise stop whatever else injects those nodes", c.Name, listNodes(short.foreign), listNodes(short.nodes))
+	}
+	if message := short.lowMemlock(spec, due); message != "" {
+		s.source.Warn(c, MemlockNotRaised, message)
+	}
+	s.remember(c)
+	if short.memlock != nil {
+		due.Memlock = 0
+	}
+	s.source.Adjusted(c, due.Memlock)
+	return short.adjustment(due), nil, nil
+}
+
+// StopContainer is also called for a container that ends by itself.
+func (s *session) StopContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) ([]*api.ContainerUpdate, error) {
+	return nil, s.RemoveContainer(ctx, pod, c)
+}
+
+// RemoveContainer covers a container that never started.
+func (s *session) RemoveContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.running, c.GetId())
+	return nil
+}
+
+func (s *session) remember(c Container) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running[c.ID] = c
+}
+
+// audit warns of what happened to a holder while no plugin was connected. A
+// running container cannot be mended.
+func (s *session) audit(ctx context.Context, c existing) {
+	const cure = "; restart the pod"
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	due, err := s.source.Edits(ctx, c.Container)
+	if err != nil && ctx.Err() == nil {
+		s.source.Warn(c.Container, DeviceChanged, fmt.Sprintf("container %s is running, but %v", c.Name, err))
+	}
+	if len(due.Nodes) == 0 {
+		return
+	}
+	short := compare(c.spec, due)
+	if len(short.nodes) > 0 {
+		message := fmt.Sprintf("container %s is running without %s", c.Name, listNodes(short.nodes))
+		if short.stale() {
+			message += " and has " + listNodes(short.foreign) + " instead"
+		}
+		s.source.Warn(c.Container, DeviceChanged, message+cure)
+	}
+	if due.Memlock != 0 && short.memlock == nil && c.spec.GetAnnotations()[memlockMark] == "" {
+		s.source.Warn(c.Container, MemlockNotRaised,
+			fmt.Sprintf("container %s started while fabricwire's NRI plugin was not connected, so its memlock limit was not raised%s", c.Name, cure))
+	}
+}
