@@ -2,6 +2,10 @@
 package claim
 
 import (
+	"slices"
+	"strconv"
+	"strings"
+
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
@@ -16,30 +20,85 @@ const MaxDevices = 32
 
 // A Request asks for devices of one class.
 type Request struct {
-	Name  string
+	// Kind is what the devices are, such as "efa" or "gpu". Names are made of it.
+	Kind  string
 	Class string
 	// Count is a number, or a variable that will expand to one.
 	Count string
 }
 
-// A Spec is what one claim asks for.
-type Spec struct {
+// A Group is requests whose devices belong together.
+type Group struct {
 	Requests []Request
-	// Match, if set, is an attribute on which all the claim's devices must agree.
+	// Match, if set, is an attribute on which all the group's devices must agree.
 	Match string
+}
+
+// A Spec is what one claim asks for.
+type Spec []Group
+
+// Pack puts groups into as few claims as it can without changing their order. A group without Match may be split;
+// one with Match has to fit in a claim.
+func Pack(groups []Group) []Spec {
+	var specs []Spec
+	room := 0
+	add := func(group Group) {
+		if size := group.size(); size > room {
+			specs, room = append(specs, nil), MaxDevices-size
+		} else {
+			room -= size
+		}
+		specs[len(specs)-1] = append(specs[len(specs)-1], group)
+	}
+	for _, group := range groups {
+		if group.Match != "" || group.size() <= MaxDevices {
+			add(group)
+			continue
+		}
+		for _, request := range group.Requests {
+			for left := request.size(); left > 0; left -= MaxDevices {
+				request.Count = strconv.Itoa(min(left, MaxDevices))
+				add(Group{Requests: []Request{request}})
+			}
+		}
+	}
+	return specs
+}
+
+// size takes a variable for a whole claim.
+func (r Request) size() int {
+	if n, err := strconv.Atoi(r.Count); err == nil {
+		return n
+	}
+	return MaxDevices
+}
+
+func (g Group) size() int {
+	size := 0
+	for _, request := range g.Requests {
+		size += request.size()
+	}
+	return size
 }
 
 // Label names what s asks for, such as "gpu-1-efa-4". A template's spec cannot be changed, so a template has the
 // label in its name and a new count makes a new template.
 func (s Spec) Label() string {
-	label := ""
-	for i, request := range s.Requests {
-		if i > 0 {
-			label += "-"
+	var totals []Request
+	for _, group := range s {
+		for _, request := range group.Requests {
+			if i := slices.IndexFunc(totals, func(r Request) bool { return r.Kind == request.Kind }); i >= 0 {
+				totals[i].Count = strconv.Itoa(totals[i].size() + request.size())
+			} else {
+				totals = append(totals, request)
+			}
 		}
-		label += request.Name + "-" + request.Count
 	}
-	return label
+	var words []string
+	for _, total := range totals {
+		words = append(words, total.Kind, total.Count)
+	}
+	return strings.Join(words, "-")
 }
 
 // Template returns a ResourceClaimTemplate for s. The namespace may be empty.
@@ -48,23 +107,38 @@ func (s Spec) Template(name, namespace string) *source.Node {
 	if namespace != "" {
 		metadata = append(metadata, text("namespace", namespace))
 	}
-	requests := make([]*source.Node, len(s.Requests))
-	for i, request := range s.Requests {
-		requests[i] = source.Map(
-			text("name", request.Name),
-			object("exactly", text("deviceClassName", request.Class), source.Field("count", source.Number(request.Count))),
-		)
-	}
-	devices := []*source.Node{source.Field("requests", source.List(requests...))}
-	if s.Match != "" {
-		devices = append(devices, source.Field("constraints", source.List(source.Map(text("matchAttribute", s.Match)))))
-	}
 	return source.Map(
 		text("apiVersion", "resource.k8s.io/v1"),
 		text("kind", "ResourceClaimTemplate"),
 		object("metadata", metadata...),
-		object("spec", object("spec", object("devices", devices...))),
+		object("spec", object("spec", s.devices())),
 	)
+}
+
+func (s Spec) devices() *source.Node {
+	var requests, constraints []*source.Node
+	for i, group := range s {
+		var names []*source.Node
+		for _, request := range group.Requests {
+			name := request.Kind
+			if len(s) > 1 {
+				name += "-" + strconv.Itoa(i)
+			}
+			names = append(names, source.String(name))
+			requests = append(requests, source.Map(
+				text("name", name),
+				object("exactly", text("deviceClassName", request.Class), source.Field("count", source.Number(request.Count))),
+			))
+		}
+		if group.Match != "" {
+			constraints = append(constraints, source.Map(text("matchAttribute", group.Match), source.Field("requests", source.List(names...))))
+		}
+	}
+	fields := []*source.Node{source.Field("requests", source.List(requests...))}
+	if constraints != nil {
+		fields = append(fields, source.Field("constraints", source.List(constraints...)))
+	}
+	return object("devices", fields...)
 }
 
 // InPod returns an item for a pod's resourceClaims.

@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -21,6 +23,11 @@ type Options struct {
 	Class string
 	// DropPrivileges removes privileged and IPC_LOCK from containers that have EFAs.
 	DropPrivileges bool
+	// Machine, if set, is the kind of node that the pods run on. Their accelerators then move into the claims too, so
+	// that each gets the EFAs next to it.
+	Machine *align.Machine
+	// AcceleratorClass is the DeviceClass for those accelerators, if not the usual one.
+	AcceleratorClass string
 }
 
 // File returns the converted manifest, and notes on what changes with it and on what was left alone.
@@ -43,7 +50,7 @@ func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
 type migration struct {
 	Options
 	catalog workload.Catalog
-	written map[templateKey]string // the names of the templates that earlier documents got
+	written map[templateKey]string // the text of the templates that earlier documents got
 	notes   []finding.Finding
 }
 
@@ -73,9 +80,7 @@ func (m *migration) document(doc *source.Document) {
 		return
 	}
 	m.notes = append(m.notes, c.pending...)
-	for key, name := range c.templates {
-		m.written[key] = name
-	}
+	maps.Copy(m.written, c.templates)
 }
 
 func (c *conversion) remove(n, keep *source.Node) {
@@ -125,7 +130,7 @@ func (m *migration) finalNotes() []finding.Finding {
 	slices.SortStableFunc(m.notes, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
 	seen := map[finding.Finding]bool{}
 	return slices.DeleteFunc(m.notes, func(note finding.Finding) bool {
-		if note.Code == "autoscaler" || note.Code == "variable-count" || note.Code == "check-operator" {
+		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim"}, note.Code) {
 			note.Line = 0
 		}
 		repeated := seen[note]

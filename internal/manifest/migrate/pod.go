@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/finding"
@@ -23,6 +22,7 @@ type demand struct {
 	fields    []*source.Node // the limits and requests that the claims replace
 	count     workload.Count
 	specs     []claim.Spec
+	aligned   bool // specs hold its accelerators too
 	// borrows is the demand whose claims an init container uses in place of its own.
 	borrows *demand
 	names   []string
@@ -46,6 +46,7 @@ func (c *conversion) pod(pod *workload.Pod) {
 			holders[container.Node] = true
 		}
 	}
+	c.alignAll(pod, demands)
 	c.addClaims(pod, demands)
 	for _, d := range demands {
 		for _, field := range d.fields {
@@ -78,7 +79,9 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
 			return nil, &refusal{at, container.String() + " already has a claim for EFAs", "keep either the claim or " + workload.EFAResource}
 		}
-		d.specs = c.specsFor(d.count)
+		if !d.count.IsZero() {
+			d.specs = claim.Pack([]claim.Group{{Requests: []claim.Request{{Kind: "efa", Class: c.Class, Count: d.count.String()}}}})
+		}
 		if claims += len(d.specs); claims > maxClaimsPerPod {
 			return nil, &refusal{at, fmt.Sprintf("it would need more than %d claims", maxClaimsPerPod), "ask for no more EFAs than a node has"}
 		}
@@ -119,20 +122,6 @@ func checkLists(pod *workload.Pod) *refusal {
 		}
 	}
 	return nil
-}
-
-func (c *conversion) specsFor(count workload.Count) []claim.Spec {
-	spec := func(count string) claim.Spec {
-		return claim.Spec{Requests: []claim.Request{{Name: "efa", Class: c.Class, Count: count}}}
-	}
-	if count.Placeholder != "" {
-		return []claim.Spec{spec(count.Placeholder)}
-	}
-	var specs []claim.Spec
-	for left := count.Number; left > 0; left -= claim.MaxDevices {
-		specs = append(specs, spec(strconv.Itoa(min(left, claim.MaxDevices))))
-	}
-	return specs
 }
 
 // lendToInitContainers keeps the pod's total. The kubelet hands an init container's devices on to the containers
@@ -186,24 +175,11 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",
 			"init %s now gets all %s EFAs of %s", d.container, d.borrows.count, d.borrows.container)
 	}
-	c.noteAlignment(d)
 	if kind := workload.Short(pod.Owner.Kind); !slices.Contains(builtinKinds, kind) {
 		fix := "check with `kubectl apply --dry-run=server -o yaml` that resourceClaims is still there"
 		if strings.HasPrefix(kind, "Cluster") {
 			fix += ", and create the claim template in each namespace where its pods run"
 		}
 		c.note("check-operator", finding.Info, line, fix, "an operator for %s that predates claims drops them, and its pods start without EFAs", kind)
-	}
-}
-
-// accelerators are the extended resources that AWS's device plugin pairs EFAs with.
-var accelerators = []string{"nvidia.com/gpu", "aws.amazon.com/neuron", "aws.amazon.com/neurondevice", "aws.amazon.com/neuroncore"}
-
-func (c *conversion) noteAlignment(d *demand) {
-	for _, name := range accelerators {
-		if asked := d.container.Asks(name); asked != nil {
-			c.note("gpu-alignment", finding.Warning, asked.Line, "nothing, if the pod takes a whole node; else claim both together",
-				"%s keeps %s, and its EFAs are no longer aligned with those devices as AWS's device plugin did by itself", d.container, name)
-		}
 	}
 }

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 
@@ -9,7 +10,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 )
 
-// A templateKey is the namespace and the preferred name of a template, which stands for its spec.
 type templateKey struct{ namespace, name string }
 
 // addClaims gives the pod a claim for each spec, and each container the names of its own.
@@ -45,15 +45,18 @@ func (c *conversion) addClaims(pod *workload.Pod, demands []*demand) {
 // template returns the name of owner's template for spec, and writes the template if it is new. Each workload has its
 // own, so that deleting one file's objects leaves another's working.
 func (c *conversion) template(owner workload.Object, spec claim.Spec) string {
-	key := templateKey{owner.Namespace, templateName(owner.Name, spec)}
-	for _, names := range []map[templateKey]string{c.written, c.templates} {
-		if name, ok := names[key]; ok {
-			return name
-		}
+	wanted := source.YAML(spec.Template("", ""))
+	written := func(name string) string {
+		key := templateKey{owner.Namespace, name}
+		return cmp.Or(c.written[key], c.templates[key])
 	}
-	name, _ := firstFree(key.name, 1, func(name string) bool { return c.catalog.Find("ResourceClaimTemplate", owner.Namespace, name) != nil })
-	c.templates[key] = name
-	c.edit.AddObject(spec.Template(name, owner.Namespace))
+	name, _ := firstFree(templateName(owner.Name, spec), 1, func(name string) bool {
+		return cmp.Or(written(name), wanted) != wanted || c.catalog.Find("ResourceClaimTemplate", owner.Namespace, name) != nil
+	})
+	if written(name) == "" {
+		c.templates[templateKey{owner.Namespace, name}] = wanted
+		c.edit.AddObject(spec.Template(name, owner.Namespace))
+	}
 	return name
 }
 

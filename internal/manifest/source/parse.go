@@ -93,8 +93,8 @@ func syntaxError(err error, text string, firstLine int) error {
 
 func helmError(line int) error {
 	return &Error{
-		Line: line, Helm: true, Message: "this is a Helm template, not a manifest",
-		Fix: "render it first with `helm template`, and pass the result as -",
+		Line: line, Helm: true, Message: "this is a Helm template or the like, not a manifest",
+		Fix: "render it first, as with `helm template`, and pass the result as -",
 	}
 }
 

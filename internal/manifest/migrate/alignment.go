@@ -1,0 +1,86 @@
+package migrate
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/align"
+	"github.com/fabricwire/fabricwire/internal/manifest/source"
+	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+)
+
+// accelerators are the extended resources that AWS's device plugin pairs EFAs with. No claim stands for single cores.
+var accelerators = []struct {
+	resource string
+	kind     align.Kind
+}{
+	{"nvidia.com/gpu", align.GPU},
+	{"aws.amazon.com/neuron", align.Neuron},
+	{"aws.amazon.com/neurondevice", align.Neuron},
+	{"aws.amazon.com/neuroncore", ""},
+}
+
+// alignAll moves containers' accelerators into their claims where it can, and warns of the others.
+func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
+	// An init container shares devices with those after it in ways that one claim for both kinds cannot keep.
+	sharing := false
+	for _, container := range pod.Containers {
+		sharing = sharing || container.Init && container.Asks(workload.EFAResource) != nil
+		for _, accelerator := range accelerators {
+			sharing = sharing || container.Init && container.Asks(accelerator.resource) != nil
+		}
+	}
+	for _, d := range demands {
+		for _, accelerator := range accelerators {
+			asked := d.container.Asks(accelerator.resource)
+			if asked == nil || d.count.IsZero() {
+				continue
+			}
+			fix := "nothing, if the pod takes a whole node; else pass --align, to claim both together"
+			if c.Machine != nil {
+				err := errors.New("an init container has devices too")
+				if !sharing {
+					err = c.align(d, accelerator.resource, accelerator.kind)
+				}
+				if err == nil {
+					continue
+				}
+				fix = fmt.Sprintf("write the claims with `fabricwire template`; migrate cannot, because %v", err)
+			}
+			c.note("gpu-alignment", finding.Warning, asked.Line, fix,
+				"%s keeps %s, and its EFAs are no longer aligned with those devices as AWS's device plugin did by itself", d.container, accelerator.resource)
+		}
+	}
+}
+
+func (c *conversion) align(d *demand, resource string, kind align.Kind) error {
+	fields := d.container.Resource(resource)
+	count, err := countOf(fields)
+	switch {
+	case err != nil:
+		return err
+	case kind == "":
+		return errors.New("claims take whole Neuron devices")
+	case count.Placeholder != "" || d.count.Placeholder != "":
+		return errors.New("a count is not yet a number")
+	case d.aligned:
+		return errors.New("the container has two kinds of accelerator")
+	}
+	plan, err := c.Machine.Plan(align.Wish{Kind: kind, Count: count.Number, NICs: d.count.Number, AcceleratorClass: c.AcceleratorClass, NICClass: c.Class})
+	if err != nil {
+		return err
+	}
+	d.specs, d.fields, d.aligned = plan.Claims, append(d.fields, fields...), true
+	c.noteMove(fields[0], plan)
+	return nil
+}
+
+func (c *conversion) noteMove(at *source.Node, plan align.Plan) {
+	c.note("accelerator-claim", finding.Warning, at.Line,
+		"install that driver in place of the device plugin, and tolerate the nodes' "+at.Key+" taint yourself if they have one",
+		"%s is now a claim for class %s, which needs its DRA driver", at.Key, plan.AcceleratorClass)
+	for _, caveat := range plan.Caveats {
+		c.note("gpu-alignment", finding.Warning, at.Line, "nothing, if that suits the job", "%s", caveat)
+	}
+}
