@@ -54,6 +54,14 @@ admissionPolicy:
   # Lets each driver pod write only the ResourceSlices of its own node.
   enabled: true
 
+seLinux:
+  # The driver's type. The usual container_t may not use the kubelet's directories. Empty leaves it to the runtime.
+  type: spc_t
+
+openShift:
+  # Adds SecurityContextConstraints that admit the driver's pods.
+  scc: false
+
 # The DaemonSet.
 node:
   # Runs as uid 0 with no capabilities, for image stores that drop the binary's file capability.

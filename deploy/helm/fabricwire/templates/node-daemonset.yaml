@@ -63,6 +63,10 @@ spec:
         runAsGroup: 0
         seccompProfile:
           type: RuntimeDefault
+        {{- with .Values.seLinux.type }}
+        seLinuxOptions:
+          type: {{ quote . }}
+        {{- end }}
       containers:
         - name: node
           image: {{ include "fabricwire.image" . | quote }}
