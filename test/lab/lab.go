@@ -54,6 +54,8 @@ type Options struct {
 	RealHardware bool
 	// ControlPlaneOnly leaves out the node. Nodes that a test creates keep the status and taints that it gives them.
 	ControlPlaneOnly bool
+	// ExternalNode leaves it to the caller to run the node elsewhere, from ExportNode.
+	ExternalNode bool
 	// Timeout bounds each single wait.
 	Timeout time.Duration
 }
@@ -114,7 +116,7 @@ func Start(t T, kit Kit, opts Options) *Lab {
 		l.Command(t, "ip", "address", "replace", address+"/32", "dev", "lo")
 	}
 	l.startAPIServer(t)
-	if !opts.ControlPlaneOnly {
+	if !opts.ControlPlaneOnly && !opts.ExternalNode {
 		if !opts.RealHardware {
 			l.SetMachine(t, l.Options.Machine)
 		}
@@ -122,7 +124,7 @@ func Start(t T, kit Kit, opts Options) *Lab {
 		l.loadStandardImages(t)
 	}
 	l.startControllers(t)
-	if !opts.ControlPlaneOnly {
+	if !opts.ControlPlaneOnly && !opts.ExternalNode {
 		l.startKubelet(t)
 	}
 	return l

@@ -60,6 +60,13 @@ func (l *Lab) SetNRI(t T, on bool) {
 
 func (l *Lab) startKubelet(t T) {
 	t.Helper()
+	l.Kubelet = l.startComponent(t, l.nodeReady, l.configureKubelet(t, NodeIP)...)
+	l.Kubelet.awaitReady(t)
+}
+
+// configureKubelet writes the kubelet's configuration and returns its command.
+func (l *Lab) configureKubelet(t T, address string) []string {
+	t.Helper()
 	const config = stateDir + "/kubelet.yaml"
 	// A drop-in directory will not do: the kubelet turns empty lists back into their defaults when it merges one.
 	base, err := configFiles.ReadFile("config/kubelet.yaml")
@@ -74,10 +81,11 @@ func (l *Lab) startKubelet(t T) {
 	if l.Options.Kubernetes == "1.34" {
 		gates = append(gates, "KubeletCrashLoopBackOffMax=true")
 	}
-	l.Kubelet = l.startComponent(t, l.nodeReady, "kubelet", l.featureGates(gates...), "--v=2",
-		"--config="+config, "--kubeconfig="+kubeletKubeconfig, "--root-dir="+l.Options.KubeletDir,
-		"--hostname-override="+NodeName, "--node-ip="+NodeIP, "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile)
-	l.Kubelet.awaitReady(t)
+	return []string{
+		"kubelet", l.featureGates(gates...), "--v=2",
+		"--config=" + config, "--kubeconfig=" + kubeletKubeconfig, "--root-dir=" + l.Options.KubeletDir,
+		"--hostname-override=" + NodeName, "--node-ip=" + address, "--tls-cert-file=" + certFile, "--tls-private-key-file=" + keyFile,
+	}
 }
 
 func (l *Lab) nodeReady() error {
