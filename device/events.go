@@ -18,7 +18,7 @@ import (
 // watchedDirs lists parents before children, since any of them can come and go:
 // the kernel removes /dev/infiniband with its last node. A live sysfs raises no
 // inotify events, but a copy does.
-var watchedDirs = []string{".", "dev", "sys", "sys/class", nodeDir, verbsClass, uverbsClass, pciBus}
+var watchedDirs = []string{".", "dev", "sys", "sys/class", nodeDir, verbsClass, uverbsClass, neuronClass, pciBus}
 
 const parentDirs = 4
 
@@ -58,7 +58,8 @@ func (h *Host) watchFiles(ctx context.Context) error {
 	}
 	return dirwatch.Start(ctx, dirs, func(event dirwatch.Event) {
 		// The first few directories are watched only for the sake of their children.
-		if event.Path == "" || slices.Contains(dirs, event.Path) || slices.Contains(dirs[parentDirs:], filepath.Dir(event.Path)) {
+		if event.Path == "" || slices.Contains(dirs, event.Path) || slices.Contains(dirs[parentDirs:], filepath.Dir(event.Path)) ||
+			neuronName.MatchString(filepath.Base(event.Path)) {
 			h.askForScan()
 		}
 	})
@@ -84,7 +85,8 @@ func (h *Host) watchUevents(ctx context.Context) error {
 			if err != nil && !errors.Is(err, unix.ENOBUFS) {
 				return
 			}
-			if err != nil || bytes.Contains(message[:n], []byte("infiniband")) || bytes.Contains(message[:n], []byte("SUBSYSTEM=pci\x00")) {
+			if err != nil || bytes.Contains(message[:n], []byte("infiniband")) || bytes.Contains(message[:n], []byte("neuron_device")) ||
+				bytes.Contains(message[:n], []byte("SUBSYSTEM=pci\x00")) {
 				h.askForScan()
 			}
 		}

@@ -18,6 +18,8 @@ type Host struct {
 	dir string
 	// live is true for a kernel's own sysfs, and false for a copy.
 	live bool
+	// neuron is true if snapshots hold Neuron devices.
+	neuron bool
 	// stale asks Watch for a scan.
 	stale chan struct{}
 	// readTimeout is how long one device may take to read.

@@ -73,6 +73,9 @@ func (h *Host) readRDMACM() *Node {
 // readNode takes the numbers from sysfs, since majors and minors can be dynamic.
 func (h *Host) readNode(class, name string) (Node, *fault) {
 	node := Node{Path: path.Join(nodeDir, name)}
+	if class == neuronClass {
+		node.Path = "/dev/" + name
+	}
 	file := path.Join(class, name, "dev")
 	numbers, err := hostfs.Attribute(h.fsys, file)
 	if err != nil {

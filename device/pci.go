@@ -118,11 +118,15 @@ func isGPU(class, vendor string) bool {
 	return (vendor == nvidia || vendor == amd) && (strings.HasPrefix(class, "0x03") || strings.HasPrefix(class, "0x12"))
 }
 
+func passesThrough(driver string) bool {
+	return strings.Contains(driver, "vfio") || driver == "pci-stub"
+}
+
 // idleFunction explains a function that has no verbs device.
 func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
 	var failure *fault
 	switch driver := h.driverOf(dir); {
-	case strings.Contains(driver, "vfio"), driver == "pci-stub":
+	case passesThrough(driver):
 		failure = faultf(PassedThrough, "it is bound to %s, for a virtual machine or a user-space driver", driver)
 	case driver == "":
 		failure = faultf(DriverNotBound, "no kernel driver is bound to it")

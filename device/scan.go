@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/instancetype"
 )
 
 const verbsClass = "sys/class/infiniband"
@@ -61,6 +62,13 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 	}
 	slices.SortStableFunc(s.Devices, func(a, b Device) int { return compareAddresses(a.Address, b.Address) })
 	slices.SortStableFunc(s.Skipped, func(a, b Skipped) int { return compareAddresses(a.Address, b.Address) })
+	wiring := wiringOf(instancetype.Of(h.fsys))
+	wiring.markEFAs(&s)
+	if h.neuron {
+		if err := h.scanNeuron(&s, wiring); err != nil {
+			return Snapshot{}, err
+		}
+	}
 	return s, nil
 }
 
@@ -192,6 +200,17 @@ func classify(linkLayer, nodeType string) Type {
 // nodes. It is much cheaper than a scan and never waits for a card. If d is out
 // of date, a running Watch scans at once.
 func (h *Host) Current(d Device) bool {
+	current := h.unchanged(d)
+	if !current {
+		h.askForScan()
+	}
+	return current
+}
+
+func (h *Host) unchanged(d Device) bool {
+	if d.Type == Neuron {
+		return h.sameNeuron(d.Nodes[0])
+	}
 	now, failure := h.identify(d.IBName)
 	current := failure == nil && now.SysPath == d.SysPath &&
 		(d.Name == now.Name || d.Name == secondName(now))
@@ -200,9 +219,6 @@ func (h *Host) Current(d Device) bool {
 	}
 	for _, node := range d.UMADNodes {
 		current = current && h.owns(d.IBName, madClass, node)
-	}
-	if !current {
-		h.askForScan()
 	}
 	return current
 }

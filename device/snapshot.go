@@ -18,6 +18,8 @@ const (
 	RoCE       Type = "roce"
 	IWARP      Type = "iwarp"
 	Other      Type = "other"
+	// Neuron is an accelerator, with no verbs name, port or PCI address; see [Host.IncludeNeuron].
+	Neuron Type = "neuron"
 )
 
 // Snapshot is a host at one moment. Its slices are shared: do not change them.
@@ -36,13 +38,14 @@ type Snapshot struct {
 	Settling bool `json:"-"`
 }
 
-// Device is one usable verbs device.
+// Device is one usable verbs or Neuron device.
 type Device struct {
 	// Name is a DNS label that outlives renaming, renumbering and reboots.
 	Name   string `json:"name"`
 	Type   Type   `json:"type"`
 	IBName string `json:"ibName"`
 	PCI
+	Groups       Groups `json:"deviceGroups,omitzero"`
 	KernelDriver string `json:"kernelDriver,omitempty"`
 	Firmware     string `json:"firmware,omitempty"`
 	// RateGbps and Netdev are those of the first active port, or else the first port.
@@ -115,6 +118,7 @@ type Skipped struct {
 	Type   Type   `json:"type,omitempty"`
 	IBName string `json:"ibName,omitempty"`
 	PCI
+	Groups Groups   `json:"deviceGroups,omitzero"`
 	Code   SkipCode `json:"code"`
 	Reason string   `json:"reason"`
 }
@@ -125,8 +129,8 @@ func (s Skipped) Faulty() bool { return s.Code != NVLinkManager && s.Code != Pas
 // Active reports whether the port can carry traffic.
 func (p Port) Active() bool { return p.State == "ACTIVE" || p.State == "ACTIVE_DEFER" }
 
-// Up reports whether any port can carry traffic.
-func (d Device) Up() bool { return slices.ContainsFunc(d.Ports, Port.Active) }
+// Up reports whether any port can carry traffic. A Neuron device needs none.
+func (d Device) Up() bool { return d.Type == Neuron || slices.ContainsFunc(d.Ports, Port.Active) }
 
 // String returns the path and numbers.
 func (n Node) String() string { return fmt.Sprintf("%s (%d:%d)", n.Path, n.Major, n.Minor) }

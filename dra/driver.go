@@ -38,6 +38,9 @@ type Options struct {
 	// InjectNRI makes NRI alone deliver nodes and mounts, for a runtime whose CDI is off.
 	InjectNRI bool
 
+	// Shares is how many claims may hold one verbs device. Below 2, devices are exclusive.
+	Shares int
+
 	// Memlock is the limit for classes that set none; see [cdi.Edits].
 	Memlock       uint64
 	MountProfiles map[string][]cdi.Mount

@@ -64,6 +64,9 @@ func attributesOf(d device.Device) attributes {
 			all[name] = resourceapi.DeviceAttribute{StringValue: &value}
 		}
 	}
+	for name, id := range d.Groups.Attributes() {
+		all[resourceapi.QualifiedName(name)] = resourceapi.DeviceAttribute{StringValue: &id}
+	}
 	if d.RateGbps >= 1 {
 		all["rateGbps"] = resourceapi.DeviceAttribute{IntValue: new(int64(d.RateGbps))}
 	}

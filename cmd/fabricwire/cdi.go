@@ -70,6 +70,7 @@ func newGenerateCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	hardware.register(flags)
+	hardware.registerNeuron(flags)
 	registerHookFlags(flags, &options)
 	flags.StringVarP(&output, "output", "o", "", "write this `file` in place of standard output, or remove it if there are no devices")
 	flags.Var(format, "format", "encoding of the spec; json if the file's name ends in .json")

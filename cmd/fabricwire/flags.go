@@ -58,14 +58,30 @@ func (c *choice) Set(value string) error {
 }
 
 // hostFlags say which hardware a command reads.
-type hostFlags struct{ root, machine string }
+type hostFlags struct {
+	root, machine string
+	neuron        bool
+}
 
 func (h *hostFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&h.root, "root", "/", "read the host's sys and dev under this `directory`")
 	flags.StringVar(&h.machine, "simulate", "", "read a simulated `machine`: "+strings.Join(simulate.Names(), ", "))
 }
 
+// registerNeuron is for the commands that show or hand out devices.
+func (h *hostFlags) registerNeuron(flags *pflag.FlagSet) {
+	flags.BoolVar(&h.neuron, "neuron-devices", false, "include whole Neuron devices (/dev/neuronN)")
+}
+
 func (h *hostFlags) open() (*device.Host, error) {
+	host, err := h.locate()
+	if err == nil && h.neuron {
+		host.IncludeNeuron()
+	}
+	return host, err
+}
+
+func (h *hostFlags) locate() (*device.Host, error) {
 	if h.machine == "" {
 		return device.Open(h.root)
 	}

@@ -37,6 +37,7 @@ func newListCommand() *cobra.Command {
 		},
 	}
 	host.register(cmd.Flags())
+	host.registerNeuron(cmd.Flags())
 	cmd.Flags().VarP(output, "output", "o", "form of the output")
 	return cmd
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/fabricwire/fabricwire/internal/probe"
 )
 
+// maxShares is well above the number of pods that a node runs.
+const maxShares = 1024
+
 type nodeFlags struct {
 	hardware         hostFlags
 	kube             kubeFlags
@@ -37,6 +40,7 @@ func newNodeCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.hardware.register(flags)
+	f.hardware.registerNeuron(flags)
 	f.kube.register(flags)
 	flags.StringVar(&f.driver.NodeName, "node-name", "", "`name` of this Node (required)")
 	flags.StringVar(&f.driver.PodUID, "pod-uid", "", "`uid` of this pod, so that two can run during an update")
@@ -45,6 +49,7 @@ func newNodeCommand() *cobra.Command {
 	flags.StringVar(&f.driver.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI `socket`, or empty to run without NRI")
 	flags.Var(f.inject, "inject", "what delivers nodes and mounts; nri is for runtimes whose CDI is off")
 	flags.Var(&f.memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
+	flags.IntVar(&f.driver.Shares, "shares", 1, "`number` of claims that may hold one card at once, with no isolation; Neuron devices are never shared")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
 	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz and /readyz, such as :9464")
 	return cmd
@@ -58,6 +63,8 @@ func (f *nodeFlags) options() (options dra.Options, err error) {
 		return options, usagef("--node-name is required")
 	case len(problems) > 0:
 		return options, usagef("--driver-name: %s", strings.Join(problems, "; "))
+	case options.Shares < 1 || options.Shares > maxShares:
+		return options, usagef("--shares must be from 1 to %d", maxShares)
 	case options.InjectNRI && options.NRISocket == "":
 		return options, usagef("--inject=nri needs --nri-socket")
 	}

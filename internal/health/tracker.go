@@ -89,7 +89,7 @@ func (t *Tracker) Observe(host device.Snapshot, now time.Time) (states []State, 
 			continue
 		}
 		deliberate := slices.ContainsFunc(host.Skipped, func(s device.Skipped) bool { return s.Name == name })
-		if r.Address == "" || deliberate {
+		if r.Address == "" && r.Type != device.Neuron || deliberate {
 			// A software device or sub-function goes only when somebody deletes it.
 			delete(t.records, name)
 			continue
@@ -136,7 +136,7 @@ func (t *Tracker) judge(host device.Snapshot, now time.Time) map[string]State {
 		if !s.Faulty() {
 			continue
 		}
-		known := device.Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI}
+		known := device.Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI, Groups: s.Groups}
 		if r := t.records[s.Name]; r != nil && r.Nodes != nil {
 			known = r.Device
 		} else if known.Type == "" {

@@ -24,7 +24,7 @@ func Tree(w io.Writer, s device.Snapshot) error {
 	}
 	var leaves []leaf
 	for _, d := range s.Devices {
-		leaves = append(leaves, leaf{d.PCI, fmt.Sprintf("%s  %s  %s", cmp.Or(d.Address, d.Name), d.Type, d.IBName)})
+		leaves = append(leaves, leaf{d.PCI, fmt.Sprintf("%s  %s  %s", cmp.Or(d.Address, d.Name), d.Type, cmp.Or(d.IBName, d.Nodes[0].Path))})
 	}
 	for _, a := range s.Accelerators {
 		leaves = append(leaves, leaf{a.PCI, fmt.Sprintf("%s  %s  %s:%s", a.Address, a.Kind, a.VendorID, a.DeviceID)})

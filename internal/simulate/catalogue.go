@@ -2,7 +2,7 @@ package simulate
 
 import "fmt"
 
-// The AWS machines have the addresses, bridges, ids and NUMA nodes of the EFAs
+// The c5n, g6 and p machines have the addresses, bridges, ids and NUMA nodes of the EFAs
 // and accelerators in the hwloc captures that ai-dynamo/nixl publishes
 // (Apache-2.0). Link rates, firmware and node numbers are not in those captures.
 var catalogue = map[string]func() Machine{
@@ -11,6 +11,9 @@ var catalogue = map[string]func() Machine{
 	"p4d.24xlarge":     p4d,
 	"p5.48xlarge":      p5,
 	"p6-b200.48xlarge": p6,
+	"inf1.2xlarge":     inf1,
+	"trn1.32xlarge":    trn1,
+	"trn2.48xlarge":    trn2,
 	"infiniband":       infiniband,
 	"roce":             roce,
 }

@@ -18,6 +18,8 @@ type Machine struct {
 	NICs     []NIC
 	// Others are the PCI functions with no verbs device, accelerators among them.
 	Others []Function
+	// Neurons is the number of /dev/neuronN nodes.
+	Neurons int
 	// RDMACM is true if the rdma_ucm module is loaded.
 	RDMACM bool
 }

@@ -25,6 +25,9 @@ func (m Machine) FS() fstest.MapFS {
 		t.function(nic.Function)
 		t.verbs(nic)
 	}
+	for index := range m.Neurons {
+		t.neuron(index, NeuronMajor)
+	}
 	if len(m.NICs) > 0 {
 		t.file("sys/class/infiniband_verbs/abi_version", "6")
 		t.file("sys/module/ib_core/parameters/netns_mode", "Y")

@@ -53,9 +53,13 @@ func Render(host device.Snapshot, options Options, note func(string)) ([]byte, e
 
 func entries(host device.Snapshot, terms grant.Terms, note func(string)) map[string]cdi.Edits {
 	named := map[string]cdi.Edits{}
-	groups := map[string][]cdi.Edits{"efa": nil, "rdma": nil, "all": nil}
+	groups := map[string][]cdi.Edits{"efa": nil, "rdma": nil, "all": nil, "neuron": nil}
 	for _, d := range host.Devices {
 		named[d.Name] = grant.Edits(host, d, terms)
+		if d.Type == device.Neuron {
+			groups["neuron"] = append(groups["neuron"], named[d.Name])
+			continue
+		}
 		group := "rdma"
 		if d.Type == device.EFA {
 			group = "efa"
@@ -66,7 +70,7 @@ func entries(host device.Snapshot, terms grant.Terms, note func(string)) map[str
 			note(d.IBName + ": " + d.Warning)
 		}
 	}
-	for _, d := range host.Devices {
+	for _, d := range host.Fabric().Devices {
 		_, taken := named[d.IBName]
 		if _, isGroup := groups[d.IBName]; taken || isGroup || parser.ValidateDeviceName(d.IBName) != nil {
 			note(fmt.Sprintf("verbs name %q cannot serve as a CDI name; use %s", d.IBName, d.Name))
