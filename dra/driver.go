@@ -20,7 +20,10 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/events"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/inventory"
+	"github.com/fabricwire/fabricwire/internal/rlimit"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -53,10 +56,10 @@ type Driver struct {
 	policy  grant.Policy
 
 	store     *grant.Store
-	inventory *inventory
-	events    *events
+	inventory *inventory.Inventory
+	events    *events.Recorder
 	pods      *podCache
-	memlock   *memlockGuard
+	memlock   *rlimit.Guard
 	kubelet   *registration
 	helper    *kubeletplugin.Helper
 	// runtime is nil without NRI.
@@ -84,13 +87,13 @@ func Start(ctx context.Context, options Options) (*Driver, error) {
 			registryDir: filepath.Join(options.KubeletDir, "plugins_registry"),
 			cdiDir:      filepath.Clean(options.CDIDir),
 		},
-		inventory: &inventory{},
+		inventory: &inventory.Inventory{},
 		kubelet:   newRegistration(),
 	}
 	d.ctx, d.stop = context.WithCancelCause(ctx)
-	d.events = newEvents(d.ctx, options)
+	d.events = events.New(d.ctx, options.Client.CoreV1(), options.NodeName)
 	d.pods = newPodCache(d.ctx, options.Client, options.NodeName)
-	d.memlock = newMemlockGuard(options.Client, d.events)
+	d.memlock = rlimit.NewGuard(options.Client, d.events)
 	if err := d.start(); err != nil {
 		d.stop(access.Explain(err))
 		return nil, errors.Join(d.Wait(), ctx.Err())
@@ -111,7 +114,7 @@ func (d *Driver) start() error {
 	if d.store, err = grant.OpenStore(d.layout.pluginDir, strings.TrimSpace(string(bootID))); err != nil {
 		return err
 	}
-	scanned := d.inventory.changed.wait()
+	scanned := d.inventory.Changed.Wait()
 	d.spawn(func(ctx context.Context) error { return d.options.Host.Watch(ctx, d.hardwareChanged) })
 	select {
 	case <-scanned:
@@ -135,8 +138,12 @@ func (d *Driver) start() error {
 	d.spawn(d.sweep)
 	d.spawn(d.watchMounts)
 	d.spawn(d.awaitKubelet)
-	go d.pollHealth(d.ctx) // not waited for, since a read can hang
+	go d.inventory.PollHealth(d.ctx, d.options.Host) // not waited for, since a read can hang
 	return nil
+}
+
+func (d *Driver) hardwareChanged(host device.Snapshot) {
+	d.inventory.Scanned(klog.FromContext(d.ctx), host)
 }
 
 // spawn runs a task whose failure stops the driver.

@@ -59,7 +59,7 @@ func (s holders) Edits(ctx context.Context, c nri.Container) (cdi.Edits, error) 
 		// A claim known only by name may be another driver's.
 	}
 	edits := grant.Merge(all...)
-	edits.Memlock = s.memlock.limit(c, edits.Memlock)
+	edits.Memlock = s.memlock.Limit(c, edits.Memlock)
 	return edits, nil
 }
 
@@ -87,7 +87,7 @@ func preparedFor(g *grant.Grant, podUID string) bool {
 }
 
 func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) ([]cdi.Edits, error) {
-	host := d.inventory.current().host
+	host := d.inventory.Current().Host
 	var all []cdi.Edits
 	for _, h := range g.Holdings {
 		if request != "" && h.BaseRequest() != request {
@@ -190,9 +190,9 @@ func (d *Driver) running() ([]nri.Container, bool) {
 }
 
 // Adjusted checks that the runtime could set the limit.
-func (s holders) Adjusted(c nri.Container, memlock uint64) { s.memlock.verify(s.ctx, c, memlock) }
+func (s holders) Adjusted(c nri.Container, memlock uint64) { s.memlock.Verify(s.ctx, c, memlock) }
 
 // Warn raises an Event on the container's pod.
 func (s holders) Warn(c nri.Container, reason, message string) {
-	s.events.warnContainer(c, reason, message)
+	s.events.WarnContainer(c, reason, message)
 }

@@ -19,6 +19,7 @@ import (
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
 // registrationPatience is far above the second that the kubelet needs to notice a socket.
@@ -86,7 +87,7 @@ type registration struct {
 	since time.Time
 	// first is closed at the first success; renewed fires at each.
 	first   chan struct{}
-	renewed signal
+	renewed wake.Signal
 
 	mu     sync.Mutex
 	status *registerapi.RegistrationStatus
@@ -116,7 +117,7 @@ func (r *registration) record(ctx context.Context, status *registerapi.Registrat
 	default:
 		close(r.first)
 	}
-	r.renewed.fire()
+	r.renewed.Fire()
 }
 
 func (r *registration) problem(l layout) error {
@@ -134,12 +135,12 @@ func (r *registration) problem(l layout) error {
 }
 
 func (d *Driver) awaitKubelet(ctx context.Context) error {
-	if !sleep(ctx, registrationPatience) {
+	if !wake.Sleep(ctx, registrationPatience) {
 		return nil
 	}
 	if err := d.kubelet.problem(d.layout); err != nil {
 		klog.FromContext(ctx).Error(err, "No devices are published")
-		d.events.warnNode("KubeletNotConnected", err.Error())
+		d.events.WarnNode("KubeletNotConnected", err.Error())
 	}
 	return nil
 }

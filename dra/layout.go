@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fabricwire/fabricwire/internal/atomicfile"
+	"github.com/fabricwire/fabricwire/internal/dirwatch"
 )
 
 // layout names the driver's files on the host.
@@ -72,31 +73,11 @@ func (l layout) removeDeadSockets(ctx context.Context) {
 	}
 }
 
-// watchMounts stops the driver when one of its directories is deleted on the
-// host. A bind mount of it stays dead even if the directory is made again, and
-// only a restart of the container mounts the new one. The kernel sends no event.
+// watchMounts stops the driver when one of its directories is deleted on the host.
 func (d *Driver) watchMounts(ctx context.Context) error {
 	dirs := []string{d.layout.pluginDir, d.layout.registryDir, d.layout.cdiDir}
 	if d.options.NRISocket != "" {
 		dirs = append(dirs, filepath.Dir(d.options.NRISocket))
 	}
-	for sleep(ctx, 3*time.Second) {
-		for _, dir := range dirs {
-			var stat syscall.Stat_t
-			if syscall.Stat(dir, &stat) == nil && stat.Nlink == 0 {
-				return fmt.Errorf("%s was deleted on the host; restarting to mount it again", dir)
-			}
-		}
-	}
-	return nil
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	return dirwatch.Mounted(ctx, dirs)
 }

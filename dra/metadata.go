@@ -81,7 +81,7 @@ func (l layout) preparedDevices(g *grant.Grant, host device.Snapshot) []kubeletp
 func (d *Driver) keepMetadata(ctx context.Context) error {
 	var before device.Snapshot
 	for {
-		changed, now := d.inventory.changed.wait(), d.inventory.current().host
+		changed, now := d.inventory.Changed.Wait(), d.inventory.Current().Host
 		err := d.store.With(func(ledger *grant.Ledger) error {
 			for _, g := range ledger.All() {
 				if devices := d.layout.preparedDevices(g, now); !reflect.DeepEqual(devices, d.layout.preparedDevices(g, before)) {

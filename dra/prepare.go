@@ -41,7 +41,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	g, refusal := d.admit(ctx, claim)
 	var host device.Snapshot
 	err := d.store.With(func(ledger *grant.Ledger) error {
-		host = d.inventory.current().host
+		host = d.inventory.Current().Host
 		// A restarted kubelet asks again for claims in use. They keep their terms,
 		// whatever has changed on the node since.
 		if held := ledger.Get(string(claim.UID)); stillAllocated(held, claim, d.options.DriverName) {
@@ -62,7 +62,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	}
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
 	if err := d.runtimeErr(); err != nil && wantsMemlock {
-		d.events.warnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
+		d.events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
 			"claim %s gets its devices, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
 	}
 	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
@@ -78,7 +78,7 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if err := d.runtimeErr(); err != nil && g.ViaNRI {
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
-	if d.inventory.current().host.ExclusiveNetns {
+	if d.inventory.Current().Host.ExclusiveNetns {
 		for _, user := range g.Pods {
 			pod, err := d.options.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
 			if err != nil {

@@ -47,15 +47,15 @@ func (d *Driver) publish(ctx context.Context) error {
 			dropTaints()
 		} else if ctx.Err() == nil {
 			logger.Error(err, msg)
-			d.events.warnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
+			d.events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
 		}
 	}
 	for noTaints := taintsDropped; ; {
 		// A kubelet that restarts deletes the slices, and then registers the plugin again.
-		changed, registered := d.inventory.changed.wait(), d.kubelet.renewed.wait()
-		if now := d.inventory.current(); now.settled {
+		changed, registered := d.inventory.Changed.Wait(), d.kubelet.renewed.Wait()
+		if now := d.inventory.Current(); now.Settled {
 			resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
-				d.options.NodeName: {Slices: buildSlices(now.states, taints)},
+				d.options.NodeName: {Slices: buildSlices(now.States, taints)},
 			}}
 			if controller == nil {
 				var err error

@@ -17,6 +17,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/wake"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -84,7 +85,7 @@ func (l layout) specs(g *grant.Grant, host device.Snapshot) (cdi.Files, error) {
 // syncSpecs makes the CDI directory equal to what the grants and the hardware call for.
 func (d *Driver) syncSpecs() error {
 	return d.store.With(func(ledger *grant.Ledger) error {
-		host, want := d.inventory.current().host, cdi.Files{}
+		host, want := d.inventory.Current().Host, cdi.Files{}
 		var errs []error
 		for _, g := range ledger.All() {
 			files, err := d.layout.specs(g, host)
@@ -99,19 +100,19 @@ func (d *Driver) syncSpecs() error {
 func (d *Driver) keepSpecs(ctx context.Context) error {
 	const retryDelay, resyncInterval = 2 * time.Second, time.Minute
 	logger := klog.FromContext(ctx)
-	var deleted signal
+	var deleted wake.Signal
 	err := dirwatch.Start(ctx, []string{filepath.Dir(d.layout.cdiDir), d.layout.cdiDir}, func(event dirwatch.Event) {
 		if event.Path == "" || event.Path == d.layout.cdiDir || event.Gone && d.granted(d.layout.ownerOf(filepath.Base(event.Path))) {
-			deleted.fire()
+			deleted.Fire()
 		}
 	})
 	if err != nil {
 		logger.Error(err, "Cannot watch the CDI directory; a deleted spec is restored at the next resync")
 	}
-	before := d.inventory.current().host
+	before := d.inventory.Current().Host
 	for {
-		changed, lost, next := d.inventory.changed.wait(), deleted.wait(), resyncInterval
-		now := d.inventory.current().host
+		changed, lost, next := d.inventory.Changed.Wait(), deleted.Wait(), resyncInterval
+		now := d.inventory.Current().Host
 		if err := d.syncSpecs(); err != nil {
 			logger.Error(access.Explain(err), "Cannot update CDI specs; will retry")
 			next = retryDelay
@@ -124,7 +125,7 @@ func (d *Driver) keepSpecs(ctx context.Context) error {
 		case <-changed:
 		case <-time.After(next):
 		case <-lost:
-			sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
+			wake.Sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
 		}
 	}
 }
@@ -158,9 +159,9 @@ func (d *Driver) warnHolders(before, now device.Snapshot) {
 			switch {
 			case had && !has:
 				_, err := h.Edits(now)
-				d.events.warnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged, fmt.Sprintf("claim %s: %v; containers that name it cannot start until it is back", g, err))
+				d.events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged, fmt.Sprintf("claim %s: %v; containers that name it cannot start until it is back", g, err))
 			case has && !slices.Equal(was.Nodes, is.Nodes):
-				d.events.warnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged,
+				d.events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged,
 					fmt.Sprintf("claim %s: device %s is now %s; restart containers that started before this", g, h.Device, is.Nodes[0]))
 			}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/atomicfile"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/wake"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -33,7 +34,7 @@ func (d *Driver) sweep(ctx context.Context) error {
 		lastBlind time.Time
 		suspects  map[string]bool
 	)
-	for ok := true; ok; ok = sleep(ctx, sweepInterval) {
+	for ok := true; ok; ok = wake.Sleep(ctx, sweepInterval) {
 		d.rebuild(ctx)
 		containers, seeing := d.running()
 		if !seeing && time.Since(lastBlind) < blindInterval {

@@ -59,11 +59,11 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 		if len(got) == 0 {
 			continue
 		}
-		now := d.inventory.current()
-		if !now.settled {
+		now := d.inventory.Current()
+		if !now.Settled {
 			return errors.New("this node's devices are still appearing; the kubelet will retry")
 		}
-		if missing := leftOut(now.states, got, request.filtered); len(missing) > 0 {
+		if missing := leftOut(now.States, got, request.filtered); len(missing) > 0 {
 			return fmt.Errorf("request %s asks for all devices but got %d of %d, without %s; once the node is sound, delete the pod so that it is allocated again",
 				request.name, len(got), len(got)+len(missing), strings.Join(missing, ", "))
 		}
@@ -74,9 +74,9 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 		if err != nil {
 			return fmt.Errorf("read the node's %s label: %w", expectedLabel, err)
 		}
-		if expected, _ := strconv.Atoi(node.Labels[expectedLabel]); len(now.states) < expected {
+		if expected, _ := strconv.Atoi(node.Labels[expectedLabel]); len(now.States) < expected {
 			return fmt.Errorf("request %s asks for all devices, but the node has %d of the %d that its %s label promises; run `fabricwire doctor` on it",
-				request.name, len(now.states), expected, expectedLabel)
+				request.name, len(now.States), expected, expectedLabel)
 		}
 	}
 	return nil

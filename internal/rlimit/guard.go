@@ -1,4 +1,5 @@
-package dra
+// Package rlimit keeps the memlock limit of containers within what the runtime may set.
+package rlimit
 
 import (
 	"context"
@@ -14,30 +15,33 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/fabricwire/fabricwire/internal/events"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/wake"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
-// memlockGuard copes with a runtime that lacks CAP_SYS_RESOURCE, as rootless and
+// Guard copes with a runtime that lacks CAP_SYS_RESOURCE, as rootless and
 // nested ones do. Such a runtime fails every container whose limit is above its
 // own, and nothing shows this beforehand. So the first holder is watched.
-type memlockGuard struct {
+type Guard struct {
 	client kubernetes.Interface
-	events *events
+	events *events.Recorder
 	// inherited is the runtime's hard limit, which this process has too.
 	inherited uint64
 	// busy is set while a holder is watched, and for good once the answer is known.
 	busy, capped atomic.Bool
 }
 
-func newMemlockGuard(client kubernetes.Interface, events *events) *memlockGuard {
+// NewGuard returns a guard that has seen no container yet.
+func NewGuard(client kubernetes.Interface, events *events.Recorder) *Guard {
 	own := unix.Rlimit{Max: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &own)
-	return &memlockGuard{client: client, events: events, inherited: own.Max}
+	return &Guard{client: client, events: events, inherited: own.Max}
 }
 
-// limit returns the most that c can have of what it wants.
-func (m *memlockGuard) limit(c nri.Container, want uint64) uint64 {
+// Limit returns the most that c can have of what it wants.
+func (m *Guard) Limit(c nri.Container, want uint64) uint64 {
 	if want <= m.inherited || !m.capped.Load() {
 		return want
 	}
@@ -45,21 +49,21 @@ func (m *memlockGuard) limit(c nri.Container, want uint64) uint64 {
 	return m.inherited
 }
 
-func (m *memlockGuard) warn(c nri.Container, want uint64) {
-	m.events.warnContainer(c, "MemlockLimited", fmt.Sprintf(
+func (m *Guard) warn(c nri.Container, want uint64) {
+	m.events.WarnContainer(c, "MemlockLimited", fmt.Sprintf(
 		"the container runtime may not raise memlock above its own hard limit of %s, so containers get that instead of %s; set LimitMEMLOCK=infinity for the runtime's service",
 		grant.Memlock(m.inherited), grant.Memlock(want)))
 }
 
-// verify learns in the background whether a container starts with that limit.
-func (m *memlockGuard) verify(ctx context.Context, c nri.Container, limit uint64) {
+// Verify learns in the background whether a container starts with that limit.
+func (m *Guard) Verify(ctx context.Context, c nri.Container, limit uint64) {
 	if limit <= m.inherited || !m.busy.CompareAndSwap(false, true) {
 		return
 	}
 	go func() {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 		defer cancel()
-		for sleep(ctx, time.Second) {
+		for wake.Sleep(ctx, time.Second) {
 			pod, err := m.client.CoreV1().Pods(c.Namespace).Get(ctx, c.PodName, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
 				break

@@ -1,0 +1,62 @@
+package dra
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+
+	"github.com/fabricwire/fabricwire/internal/inventory"
+)
+
+// WatchHealthStatus feeds the allocatedResourcesStatus of holders' pods.
+func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplugin.DeviceHealthReport) error {
+	// The server's shutdown waits for this call.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+	known := map[string]bool{}
+	for {
+		changed := s.inventory.Changed.Wait()
+		select {
+		case reports <- s.healthReport(known):
+		case <-ctx.Done():
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(inventory.HealthInterval):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// healthReport covers the devices of now, and those in known that have been
+// deleted since the last report. It updates known.
+func (d *Driver) healthReport(known map[string]bool) kubeletplugin.DeviceHealthReport {
+	var report kubeletplugin.DeviceHealthReport
+	add := func(name, fault string) {
+		status := kubeletplugin.HealthStatusHealthy
+		if fault != "" {
+			status = kubeletplugin.HealthStatusUnhealthy
+		}
+		report.Devices = append(report.Devices, kubeletplugin.DeviceHealth{
+			PoolName: d.options.NodeName, DeviceName: name, Health: status, Message: fault,
+			LastUpdated: time.Now(), HealthCheckTimeout: 3 * inventory.HealthInterval,
+		})
+	}
+	states := d.inventory.Current().States
+	for _, state := range states {
+		add(state.Name, state.Reason)
+		delete(known, state.Name)
+	}
+	for name := range known {
+		add(name, "it has been deleted")
+	}
+	clear(known)
+	for _, state := range states {
+		known[state.Name] = true
+	}
+	return report
+}
