@@ -67,6 +67,12 @@ func (l *Lab) Workload(t T) Image {
 	return Image{Names: []string{WorkloadImage, sandboxImage}, User: "1234:1234", Entrypoint: []string{"/probe"}, Files: files}
 }
 
+// LoadExampleImage stands the node's busybox in for the image that deploy/examples names.
+func (l *Lab) LoadExampleImage(t T) {
+	t.Helper()
+	l.LoadImage(t, Image{Names: []string{"docker.io/library/busybox:1.37"}, Files: l.Workload(t).Files})
+}
+
 func (l *Lab) loadStandardImages(t T) {
 	t.Helper()
 	if !strings.Contains(l.Command(t, "ctr", "--namespace=k8s.io", "images", "list", "--quiet"), DriverImage) {

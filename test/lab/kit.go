@@ -11,7 +11,7 @@ import (
 // and travels into the lab as JSON.
 type Kit struct {
 	Repository string
-	// Path lists the directories of the cluster's programs.
+	// Path lists the directories of the cluster's programs, with that of Kubernetes first.
 	Path []string
 	// CNI is the directory of the CNI plugins.
 	CNI string

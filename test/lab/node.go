@@ -13,11 +13,13 @@ import (
 	"text/template"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
 
 //go:embed config
@@ -42,7 +44,7 @@ func (l *Lab) writeConfig(t T, name, path string) {
 func (l *Lab) startContainerd(t T) {
 	t.Helper()
 	l.writeConfig(t, "cni.conflist", cniConfigDir+"/lab.conflist")
-	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
+	l.configureContainerd(t)
 	l.Containerd = l.startComponent(t, func() error {
 		_, err := l.Try(t, "", "ctr", "version")
 		return err
@@ -54,8 +56,24 @@ func (l *Lab) startContainerd(t T) {
 func (l *Lab) SetNRI(t T, on bool) {
 	t.Helper()
 	l.Options.NoNRI = !on
-	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
+	l.configureContainerd(t)
 	l.Containerd.Restart(t)
+}
+
+// SetCDI restarts containerd with CDI on or off.
+func (l *Lab) SetCDI(t T, on bool) {
+	t.Helper()
+	l.Options.NoCDI = !on
+	l.configureContainerd(t)
+	l.Containerd.Restart(t)
+}
+
+func (l *Lab) configureContainerd(t T) {
+	t.Helper()
+	if l.Options.NoCDI && l.Options.Containerd != "1.7" {
+		t.Fatalf("containerd 2.4 cannot turn CDI off; use 1.7")
+	}
+	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
 }
 
 func (l *Lab) startKubelet(t T) {
@@ -132,4 +150,18 @@ func (l *Lab) SetMachine(t T, name string) simulate.Machine {
 	must(t, err)
 	must(t, machine.Write(HardwareRoot))
 	return machine
+}
+
+// MemlockCeiling returns the highest RLIMIT_MEMLOCK that the lab's runtime can set. Without
+// CAP_SYS_RESOURCE, as in many containers, that is the hard limit which it has inherited.
+func MemlockCeiling(t T) uint64 {
+	t.Helper()
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	must(t, unix.Capget(&header, &sets[0]))
+	if sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0 {
+		return probe.Unlimited
+	}
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	return limit.Max
 }

@@ -13,7 +13,8 @@ driverName: fabricwire.io
 # What puts device nodes and mounts into containers: cdi, or nri for a runtime whose CDI is off.
 inject: cdi
 
-# RLIMIT_MEMLOCK of containers that hold a device, unless their class sets it: unlimited or a quantity.
+# RLIMIT_MEMLOCK of containers that hold a device, unless their class sets it: unlimited, a quantity,
+# or inherit for the limit that the runtime gives.
 memlock: unlimited
 
 # Host directories that a class may offer to its claims. Mounts are read-only unless they say otherwise.

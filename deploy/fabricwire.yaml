@@ -1,0 +1,306 @@
+# Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: fabricwire
+  labels:
+    # No container is privileged, but only this level allows hostPath volumes.
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: fabricwire/templates/node-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fabricwire-node
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+
+---
+# Source: fabricwire/templates/node-config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fabricwire-node
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  mount-profiles.yaml: |
+    profiles: {}
+
+---
+# Source: fabricwire/templates/node-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fabricwire-node
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  # A slice is owned by its Node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # Tells which containers name a claim where the runtime does not.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+
+---
+# Source: fabricwire/templates/node-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fabricwire-node
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fabricwire-node
+subjects:
+  - kind: ServiceAccount
+    name: fabricwire-node
+    namespace: "fabricwire"
+
+---
+# Source: fabricwire/templates/node-daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: fabricwire-node
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: node
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fabricwire
+      app.kubernetes.io/instance: "fabricwire"
+      app.kubernetes.io/component: node
+  updateStrategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fabricwire
+        app.kubernetes.io/instance: "fabricwire"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: node
+      annotations:
+        checksum/mount-profiles: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
+    spec:
+      serviceAccountName: fabricwire-node
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+                - auto
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: aws.amazon.com/efa
+          operator: Exists
+        - key: aws.amazon.com/neuron
+          operator: Exists
+        - key: nvidia.com/gpu
+          operator: Exists
+        - key: fabricwire.io/not-ready
+          operator: Exists
+      # A Service named fabricwire would otherwise set FABRICWIRE_* variables, which are the flags' twins.
+      enableServiceLinks: false
+      securityContext:
+        # Whatever user the driver runs as can then use the files that another one left.
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: node
+          image: "ghcr.io/fabricwire/fabricwire:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - node
+            - --root=/host
+            - --driver-name=fabricwire.io
+            - "--kubelet-dir=/var/lib/kubelet"
+            - "--cdi-dir=/var/run/cdi"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - --inject=cdi
+            - --memlock=unlimited
+            - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            - --listen=:9464
+          env:
+            - name: FABRICWIRE_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: FABRICWIRE_POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
+          ports:
+            - {name: http, containerPort: 9464}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            failureThreshold: 3
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            capabilities:
+              drop: [ALL]
+              # The kubelet's plugin directories, the CDI directory and the NRI socket belong to root.
+              add: [DAC_OVERRIDE]
+          volumeMounts:
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            # All of /dev, because the kernel deletes /dev/infiniband with its last node.
+            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            - {name: cdi, mountPath: "/var/run/cdi"}
+            - {name: nri, mountPath: "/var/run/nri"}
+            - {name: plugin, mountPath: "/var/lib/kubelet/plugins/fabricwire.io"}
+            - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
+      volumes:
+        - name: sys
+          hostPath: {path: "/sys", type: Directory}
+        - name: dev
+          hostPath: {path: "/dev", type: Directory}
+        - name: config
+          configMap: {name: fabricwire-node}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+        - name: nri
+          hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}
+        - name: plugin
+          hostPath: {path: "/var/lib/kubelet/plugins/fabricwire.io", type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+
+---
+# Source: fabricwire/templates/deviceclasses.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: efa.fabricwire.io
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "fabricwire.io" &&
+          device.attributes["fabricwire.io"].type == "efa"
+
+---
+# Source: fabricwire/templates/deviceclasses.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma.fabricwire.io
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "fabricwire.io" &&
+          !(device.attributes["fabricwire.io"].type in ["efa", "neuron"])
+
+---
+# Source: fabricwire/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fabricwire-node-slices
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-the-driver
+      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    # A slice's node and driver cannot change, so an update needs no look at the old object.
+    - name: slice
+      expression: 'request.operation == "DELETE" ? oldObject : object'
+  validations:
+    - expression: variables.node != ""
+      message: the token is bound to no node, so it may write no ResourceSlice
+      reason: Forbidden
+    - expression: variables.slice.spec.?nodeName.orValue("") == variables.node
+      messageExpression: '"the driver on node " + variables.node + " may write only the ResourceSlices of that node"'
+      reason: Forbidden
+    - expression: variables.slice.spec.driver == "fabricwire.io"
+      message: the driver may write only the ResourceSlices of fabricwire.io
+      reason: Forbidden
+
+---
+# Source: fabricwire/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fabricwire-node-slices
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fabricwire-node-slices
+  validationActions: [Deny]

@@ -1,0 +1,179 @@
+// Package chart_test checks what deploy holds, as far as that needs no cluster.
+package chart_test
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+var update = flag.Bool("update", false, "rewrite deploy/fabricwire.yaml")
+
+const deploy = "../../deploy/"
+
+func tool(t *testing.T, module, program string, args ...string) *exec.Cmd {
+	t.Helper()
+	dir, err := lab.Tool(t.Context(), module)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return exec.CommandContext(t.Context(), filepath.Join(dir, program), args...)
+}
+
+func render(t *testing.T, values string, flags ...string) (string, error) {
+	t.Helper()
+	cmd := tool(t, "helm", "helm", append([]string{"template", "fabricwire", deploy + "helm/fabricwire",
+		"--namespace=fabricwire", "--kube-version=v1.34.1-eks-1234567", "--values=-"}, flags...)...)
+	cmd.Stdin = strings.NewReader(values)
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func driverPod(t *testing.T, values string) corev1.PodTemplateSpec {
+	t.Helper()
+	out, err := render(t, values, "--show-only=templates/node-daemonset.yaml")
+	var set appsv1.DaemonSet
+	if err == nil {
+		err = yaml.UnmarshalStrict([]byte(out), &set)
+	}
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return set.Spec.Template
+}
+
+const manifestHead = `# Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: fabricwire
+  labels:
+    # No container is privileged, but only this level allows hostPath volumes.
+    pod-security.kubernetes.io/enforce: privileged
+`
+
+func TestPlainManifestIsRenderedFromTheChart(t *testing.T) {
+	const path = deploy + "fabricwire.yaml"
+	out, err := render(t, "")
+	if err == nil && *update {
+		err = os.WriteFile(path, []byte(manifestHead+out), 0o644)
+	}
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	if committed, err := os.ReadFile(path); err != nil || string(committed) != manifestHead+out {
+		t.Errorf("%s differs from the chart; run make generate (read error: %v)", path, err)
+	}
+}
+
+func TestHelmLintPasses(t *testing.T) {
+	if out, err := tool(t, "helm", "helm", "lint", "--strict", "--kube-version=v1.34.0", deploy+"helm/fabricwire").CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestDriverAsksLittleOfItsHost(t *testing.T) {
+	pod := driverPod(t, "").Spec
+	if pod.HostNetwork || pod.HostPID || pod.HostIPC {
+		t.Error("the pod shares a namespace with the host")
+	}
+	want := &corev1.SecurityContext{
+		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"DAC_OVERRIDE"}},
+	}
+	if got := pod.Containers[0].SecurityContext; !reflect.DeepEqual(got, want) {
+		t.Errorf("securityContext is %v, want %v", got, want)
+	}
+}
+
+func writableHostPaths(t *testing.T, pod corev1.PodSpec) []string {
+	t.Helper()
+	var paths []string
+	for _, mount := range pod.Containers[0].VolumeMounts {
+		volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
+		if volume.HostPath == nil || mount.ReadOnly {
+			continue
+		}
+		if volume.HostPath.Path != mount.MountPath {
+			t.Errorf("%s is mounted at %s", volume.HostPath.Path, mount.MountPath)
+		}
+		paths = append(paths, mount.MountPath)
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+func TestEachHostPathIsOneValue(t *testing.T) {
+	for _, c := range []struct {
+		values      string
+		paths, args []string
+	}{
+		{
+			paths: []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi", "/var/run/nri"},
+		},
+		{
+			values: `{driverName: dra.net, paths: {kubelet: "/k0s: #1/", cdi: /etc/cdi, nriSocket: /run/k0s/nri.sock}}`,
+			paths:  []string{"/etc/cdi", "/k0s: #1/plugins/dra.net", "/k0s: #1/plugins_registry", "/run/k0s"},
+			args:   []string{"--kubelet-dir=/k0s: #1", "--cdi-dir=/etc/cdi", "--nri-socket=/run/k0s/nri.sock", "--driver-name=dra.net"},
+		},
+		{
+			values: `{memlock: 68719476736, paths: {nriSocket: ""}}`,
+			paths:  []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
+			args:   []string{"--nri-socket=", "--memlock=68719476736"},
+		},
+	} {
+		pod := driverPod(t, c.values).Spec
+		if got := writableHostPaths(t, pod); !slices.Equal(got, c.paths) {
+			t.Errorf("with %s the driver may write to %q, want %q", c.values, got, c.paths)
+		}
+		for _, arg := range c.args {
+			if !slices.Contains(pod.Containers[0].Args, arg) {
+				t.Errorf("with %s, %q is not among %q", c.values, arg, pod.Containers[0].Args)
+			}
+		}
+	}
+}
+
+func TestSecurityContextIsReplacedWhole(t *testing.T) {
+	got := driverPod(t, "node: {securityContext: {runAsUser: 1000}}").Spec.Containers[0].SecurityContext
+	if want := (&corev1.SecurityContext{RunAsUser: new(int64(1000))}); !reflect.DeepEqual(got, want) {
+		t.Errorf("securityContext is %v, want %v", got, want)
+	}
+}
+
+func TestChangedProfilesRestartTheDriver(t *testing.T) {
+	before, after := driverPod(t, ""), driverPod(t, "mountProfiles: {a: {mounts: [{hostPath: /opt/a}]}}")
+	if reflect.DeepEqual(before, after) {
+		t.Error("the pod template is the same")
+	}
+}
+
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	for values, want := range map[string]string{
+		`memlok: 1Mi`:                                               "memlok",
+		`memlock: lots`:                                             "/memlock",
+		`inject: both`:                                              "/inject",
+		`paths: {kubelet: var/lib}`:                                 "/paths/kubelet",
+		`{inject: nri, paths: {nriSocket: ""}}`:                     "paths.nriSocket",
+		`mountProfiles: {a: {mounts: [{}]}}`:                        "hostPath",
+		`deviceClasses: {umad: {enabled: true}}`:                    "deviceClasses.umad.namespaces",
+		`deviceClasses: {rdma: {config: {umad: true}}}`:             "umad",
+		`deviceClasses: {efa: {config: {mountProfiles: [absent]}}}`: `"absent"`,
+		`node: {runAsRoot: true, securityContext: {runAsUser: 1}}`:  "node.runAsRoot",
+	} {
+		if out, err := render(t, values); err == nil || !strings.Contains(out, want) {
+			t.Errorf("%s: want an error with %s, got %v: %.300s", values, want, err, out)
+		}
+	}
+}
