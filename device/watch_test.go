@@ -1,0 +1,123 @@
+package device
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+// watch returns a function that waits for a snapshot. It gives up before the
+// slow rescan, so only events can satisfy it.
+func watch(t *testing.T, h *Host) func(what string, ok func(Snapshot) bool) {
+	snapshots, done := make(chan Snapshot, 1000), make(chan error)
+	go func() { done <- h.Watch(t.Context(), func(s Snapshot) { snapshots <- s }) }()
+	t.Cleanup(func() { must(t, <-done) })
+	return func(what string, ok func(Snapshot) bool) {
+		t.Helper()
+		for deadline := time.After(rescanInterval - time.Second); ; {
+			select {
+			case s := <-snapshots:
+				if ok(s) {
+					return
+				}
+			case <-deadline:
+				t.Fatalf("never saw %s", what)
+			}
+		}
+	}
+}
+
+func settledWith(n int) func(Snapshot) bool {
+	return func(s Snapshot) bool { return !s.Settling && len(s.Devices) == n }
+}
+
+func TestWatchFollowsADeviceFromBeforeItsModuleLoads(t *testing.T) {
+	h, dir := onDisk(t, simulate.Machine{})
+	await := watch(t, h)
+	await("an empty host", settledWith(0))
+
+	nic := machine(t, "c5n.18xlarge").NICs[0]
+	nic.IBName = "efa_0"
+	must(t, simulate.Add(dir, nic))
+	await("the device", settledWith(1))
+
+	must(t, simulate.Rename(dir, nic, "rdmap0s31"))
+	nic.IBName = "rdmap0s31"
+	await("the new name", func(s Snapshot) bool {
+		d, ok := s.Find("pci-0000-00-1f-0")
+		return ok && d.IBName == nic.IBName
+	})
+
+	node := filepath.Join(dir, "dev/infiniband/uverbs0")
+	must(t, os.Rename(node, filepath.Join(dir, "aside")))
+	await("the missing node", func(s Snapshot) bool { return len(s.Skipped) == 1 && s.Skipped[0].Code == NodeMissing })
+	must(t, os.Rename(filepath.Join(dir, "aside"), node))
+	await("the late node", settledWith(1))
+
+	must(t, simulate.Remove(dir, nic))
+	await("the removal", func(s Snapshot) bool { return len(s.Devices) == 0 })
+	nic.Verbs = 7
+	must(t, simulate.Add(dir, nic))
+	await("the new number", func(s Snapshot) bool { return len(s.Devices) == 1 && s.Devices[0].Nodes[0].Minor == 199 })
+}
+
+func TestAHalfFilledNodeIsNotOfferedUntilItFillsOrStalls(t *testing.T) {
+	whole := scan(t, FromFS(machine(t, "p4d.24xlarge").FS()))
+	probed := func(n int) Snapshot {
+		s := Snapshot{Devices: whole.Devices[:n]}
+		for _, d := range whole.Devices[n:] {
+			s.Skipped = append(s.Skipped, Skipped{Name: d.Name, Code: DriverNotBound})
+		}
+		return s
+	}
+	start := time.Now()
+	settle, offered := settler{waitUntil: start.Add(settleLimit)}, Snapshot{}
+	for _, step := range []struct{ ms, present, offered int }{
+		{0, 1, 0}, {4000, 2, 0}, {8000, 3, 0}, // slow, but making progress
+		{13500, 3, 3},                // stalled: the three are served
+		{20000, 4, 3}, {20400, 4, 4}, // the last comes late
+		{21000, 2, 2}, // a loss shows at once
+	} {
+		s := probed(step.present)
+		s.Settling = settle.observe(s, start.Add(time.Duration(step.ms)*time.Millisecond))
+		if offered = s.Offered(offered); len(offered.Devices) != step.offered {
+			t.Errorf("at %+v: %d offered", step, len(offered.Devices))
+		}
+	}
+}
+
+func TestAHungCardIsSkippedAndComesBackWhenItAnswers(t *testing.T) {
+	files := machine(t, "p4d.24xlarge").FS()
+	synctest.Test(t, func(t *testing.T) {
+		answer := make(chan struct{})
+		var stuck atomic.Int32
+		h := FromFS(interceptFS{files, func(name string) error {
+			if strings.HasSuffix(name, "rdmap32s27/ports/1/state") {
+				stuck.Add(1)
+				<-answer
+			}
+			return nil
+		}})
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var last atomic.Pointer[Snapshot]
+		go func() { _ = h.Watch(ctx, func(s Snapshot) { last.Store(&s) }) }()
+
+		time.Sleep(10*rescanInterval + time.Second)
+		if s := last.Load(); len(s.Devices) != 3 || s.Skipped[0].Code != Unreadable || stuck.Load() != 1 {
+			t.Errorf("%d reads are stuck, and the snapshot is %+v", stuck.Load(), s)
+		}
+		close(answer)
+		time.Sleep(time.Second)
+		if s := last.Load(); len(s.Devices) != 4 {
+			t.Errorf("got %+v", s)
+		}
+	})
+}

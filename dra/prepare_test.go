@@ -1,0 +1,197 @@
+package dra
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+const fromClass, fromClaim = resourceapi.AllocationConfigSourceClass, resourceapi.AllocationConfigSourceClaim
+
+func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
+	r := newRig(t)
+	claim := configure(r.claim("job", "a="+card0, "b/second="+card1), fromClass, `"mountProfiles":["efa"]`, "b")
+	for request, want := range map[string]string{
+		"a": "metadata:a uverbs0:192",
+		"b": "/opt/efa metadata:b uverbs1:193",
+		"":  "/opt/efa metadata:a metadata:b uverbs0:192 uverbs1:193",
+	} {
+		names := r.names(claim, request)
+		edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
+		must(t, err)
+		if viaCDI := r.inject(names); viaCDI != want || summary(edits) != want || edits.Memlock != 1<<16 {
+			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits), edits.Memlock, want)
+		}
+	}
+	r.awaitEvent(nri.MemlockNotRaised, "runs without NRI")
+	r.unprepare(claim, claim)
+	if left := r.leftovers(); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
+	r := newRig(t)
+	r.names(r.claim("job", "a="+card0, "b="+card1), "")
+	must(t, r.api.Tracker().Add(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "legacy", UID: "pod-legacy"},
+		Status: corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
+			ResourceClaimName: "job", RequestMappings: []corev1.ContainerExtendedResourceRequest{{ContainerName: "main", RequestName: "b"}},
+		}},
+	}))
+	for _, c := range []struct{ pod, uid, container, want string }{
+		{"job", "pod-job", "main", "metadata:a metadata:b uverbs0:192 uverbs1:193"},
+		{"job", "pod-job", "sidecar", ""},
+		{"job", "a-static-pod", "main", ""},
+		{"legacy", "pod-legacy", "main", "metadata:b uverbs1:193"},
+		{"legacy", "pod-legacy", "sidecar", ""},
+	} {
+		edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
+		if err != nil || summary(edits) != c.want {
+			t.Errorf("%+v: got %q, %v", c, summary(edits), err)
+		}
+	}
+}
+
+func TestEachClaimFailsOnItsOwnAndNamesTheCause(t *testing.T) {
+	r := newRig(t)
+	first, rival := r.claim("first", "a="+card0), r.claim("rival", "a="+card0)
+	answers := r.ask(first, rival,
+		r.claim("gone", "a=pci-0000-ff-00-0"),
+		configure(r.claim("typo", "a="+card1), fromClaim, `"memlok":"1Gi"`),
+		configure(r.claim("umad", "a="+card1), fromClaim, `"umad":true`))
+	for i, want := range []string{
+		"",
+		"claim ml/rival: claim ml/first (uid uid-first) still holds " + card0,
+		"claim ml/gone: device pci-0000-ff-00-0 is not usable",
+		`claim ml/typo: request a: in the claim: bad DeviceConfig: unknown field "memlok"`,
+		"claim ml/umad: request a: only a DeviceClass",
+	} {
+		if got := answers[i].GetError(); !strings.HasPrefix(got, want) || (got == "") != (want == "") {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	// A second process, as in a rolling update, knows of the first's claims.
+	old := r.service
+	r.boot("second")
+	if got := r.ask(rival)[0].GetError(); !strings.Contains(got, "ml/first") {
+		t.Errorf("the second process answered %q", got)
+	}
+	r.unprepare(first)
+	r.service = old
+	r.names(rival, "")
+}
+
+func TestSpecsFollowTheCardThroughRemovalAndRenumbering(t *testing.T) {
+	r := newRig(t)
+	names := r.names(r.claim("job", "a="+card0), "")
+	holder := nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true}
+	mine, other := r.machine.NICs[0], r.machine.NICs[1]
+	must(t, simulate.Remove(r.dir, mine))
+	if _, err := (holders{r.Driver}).Edits(t.Context(), holder); err == nil {
+		t.Error("NRI let a holder start without its card")
+	}
+	eventually(t, "the card leave the spec", func() bool { return r.inject(names) == "unresolvable" })
+	r.awaitEvent(nri.DeviceChanged, "cannot start until it is back")
+
+	must(t, simulate.Remove(r.dir, other))
+	mine.Verbs, other.Verbs = 1, 0
+	must(t, simulate.Add(r.dir, other))
+	must(t, simulate.Add(r.dir, mine))
+	eventually(t, "the new number", func() bool { return r.inject(names) == "metadata:a uverbs1:193" })
+	r.awaitEvent(nri.DeviceChanged, "is now /dev/infiniband/uverbs1")
+	eventually(t, "the new node in the metadata", func() bool {
+		data, _ := os.ReadFile(filepath.Join(r.layout.metadataRoot(), "ml_job/a/metadata.json"))
+		return strings.Contains(string(data), "uverbs1")
+	})
+}
+
+func TestDeletedSpecsAndDamagedStateAreRebuilt(t *testing.T) {
+	r := newRig(t)
+	const want = "metadata:a uverbs0:192"
+	names := r.names(r.claim("job", "a="+card0), "")
+	for _, file := range r.leftovers()[:2] {
+		must(t, os.Remove(file))
+		eventually(t, file+" restored", func() bool { return r.inject(names) == want })
+	}
+
+	r.halt()
+	must(t, os.RemoveAll(r.layout.cdiDir))
+	must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-job.json"), 20))
+	orphan := filepath.Join(r.layout.pluginDir, "claims/uid-unknown.json")
+	must(t, os.WriteFile(orphan, nil, 0o644))
+	r.boot("second")
+	if got := r.inject(names); got != want || exists(orphan) {
+		t.Errorf("got %q, with files %v", got, r.leftovers())
+	}
+}
+
+func TestAKilledPodsSocketsAreRemovedAndALiveOnesKept(t *testing.T) {
+	r := newRig(t)
+	live, dead := r.Driver, r.layout
+	dead.instance = "deadbeef"
+	for _, socket := range []string{dead.serviceSocket(), dead.registrationSocket()} {
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
+		must(t, err)
+		listener.SetUnlinkOnClose(false)
+		must(t, listener.Close())
+	}
+	r.boot("second")
+	if err := live.Live(t.Context()); err != nil || exists(dead.serviceSocket()) || exists(dead.registrationSocket()) {
+		t.Errorf("a dead socket is left, or the live driver says %v", err)
+	}
+	must(t, os.Remove(r.layout.serviceSocket()))
+	if err := r.Live(t.Context()); err == nil {
+		t.Error("live without its socket")
+	}
+}
+
+func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
+	r := newRig(t)
+	all := func(name string, filtered bool, cards ...string) string {
+		var pairs []string
+		for _, card := range cards {
+			pairs = append(pairs, "a="+card)
+		}
+		claim := r.claim(name, pairs...)
+		request := &resourceapi.ExactDeviceRequest{DeviceClassName: "efa.fabricwire.io", AllocationMode: resourceapi.DeviceAllocationModeAll}
+		if filtered {
+			request.Selectors = []resourceapi.DeviceSelector{{}}
+		}
+		claim.Spec.Devices.Requests = []resourceapi.DeviceRequest{{Name: "a", Exactly: request}}
+		defer r.unprepare(claim)
+		return r.ask(claim)[0].GetError()
+	}
+	expect := func(got, want string) {
+		t.Helper()
+		if !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	cards := []string{card0, card1, "pci-0000-90-1b-0", "pci-0000-a0-1b-0"}
+	expect(all("whole", false, cards...), "")
+	expect(all("early", false, cards[:3]...), "got 3 of 4")
+	expect(all("chosen", true, cards[:3]...), "")
+
+	_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: map[string]string{expectedLabel: "8"}}}, metav1.UpdateOptions{})
+	must(t, err)
+	expect(all("promised", false, cards...), "4 of the 8")
+
+	must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
+	eventually(t, "the loss", func() bool { return !r.inventory.Current().States[3].Healthy() })
+	expect(all("numa0", true, cards[:2]...), "")
+	expect(all("broken", true, cards[:3]...), "without pci-0000-a0-1b-0 (")
+	if !slices.Equal(r.leftovers(), nil) {
+		t.Errorf("left behind: %v", r.leftovers())
+	}
+}

@@ -1,0 +1,80 @@
+package dra
+
+import (
+	"fmt"
+	"io/fs"
+	"reflect"
+	"strings"
+	"testing"
+
+	"k8s.io/dynamic-resource-allocation/deviceattribute"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
+	for _, name := range simulate.Names() {
+		m, _ := simulate.Lookup(name)
+		host, err := device.FromFS(m.FS()).Scan()
+		must(t, err)
+		sys, err := fs.Sub(m.FS(), "sys")
+		must(t, err)
+		machine := deviceattribute.WithFS(sys.(fs.ReadLinkFS))
+		for _, d := range host.Devices {
+			if d.Address == "" {
+				continue
+			}
+			bus, _ := deviceattribute.GetPCIBusIDAttribute(d.Address)
+			root, err := deviceattribute.GetPCIeRootAttributeByPCIBusID(d.Address, machine)
+			must(t, err)
+			// On a flat machine this fails, and the attribute must be absent.
+			numa, _ := deviceattribute.GetNUMANodeAttributeByPCIBusID(d.Address, deviceattribute.ScalarAttribute, machine)
+			numa.Name = deviceattribute.StandardDeviceAttributeNUMANode
+			for _, want := range []deviceattribute.DeviceAttribute{bus, root, numa} {
+				if got := attributesOf(d)[want.Name]; !reflect.DeepEqual(got, want.Value) {
+					t.Errorf("%s %s: %s is %v, want %v", name, d.Name, want.Name, &got, &want.Value)
+				}
+			}
+		}
+	}
+}
+
+func TestUnknownAndOversizedAttributesAreLeftOut(t *testing.T) {
+	got := attributesOf(device.Device{Type: device.RoCE, IBName: "\xff", Firmware: strings.Repeat("1", 65), RateGbps: 2.5})
+	if len(got) != 2 || *got["type"].StringValue != "roce" || *got["rateGbps"].IntValue != 2 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestSlicesSplitAtTheLimitAndTaintOrWithdrawTheUnhealthy(t *testing.T) {
+	states := make([]health.State, 129)
+	for i := range states {
+		states[i].Name = fmt.Sprint("d", i)
+	}
+	states[0].Code = health.PortDown
+	for _, c := range []struct {
+		states []health.State
+		taints bool
+		want   string
+	}{
+		{states, true, "[64 64 1] [d0=port-down]"},
+		{states, false, "[64 64] []"},
+		{nil, true, "[0] []"},
+	} {
+		var sizes []int
+		var tainted []string
+		for _, slice := range buildSlices(c.states, c.taints) {
+			sizes = append(sizes, len(slice.Devices))
+			for _, d := range slice.Devices {
+				for _, taint := range d.Taints {
+					tainted = append(tainted, d.Name+"="+taint.Value)
+				}
+			}
+		}
+		if got := fmt.Sprint(sizes, tainted); got != c.want {
+			t.Errorf("got %s, want %s", got, c.want)
+		}
+	}
+}

@@ -1,0 +1,177 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/fabricwire/fabricwire/cdi"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, dir, bootID string) *Store {
+	t.Helper()
+	s, err := OpenStore(dir, bootID)
+	check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func holding(uid, device string) *Grant {
+	return &Grant{UID: uid, Namespace: "ml", Name: "claim-" + uid, Holdings: []Holding{{Request: "r", Device: device}}}
+}
+
+func dirWithState(t *testing.T, content []byte) (dir, file string) {
+	t.Helper()
+	dir = t.TempDir()
+	file = filepath.Join(dir, "claims", "u1.json")
+	check(t, errors.Join(os.Mkdir(filepath.Dir(file), 0o755), os.WriteFile(file, content, 0o644)))
+	return dir, file
+}
+
+func golden(t *testing.T) []byte {
+	t.Helper()
+	data, err := os.ReadFile("testdata/state-v1.json")
+	check(t, err)
+	return data
+}
+
+func TestVersion1StateOpensWhole(t *testing.T) {
+	dir, _ := dirWithState(t, golden(t))
+	want := &Grant{
+		UID: "u1", Namespace: "ml", Name: "job-efa", PodClaimName: "efa", Pods: []Pod{{Name: "job", UID: "p1"}}, ViaNRI: true,
+		Holdings: []Holding{{
+			Request: "nic/fast", Pool: "node", Device: "pci-0000-4f-00-0", ShareID: "s1", Admin: true,
+			Terms: Terms{Memlock: 64 << 20, UMAD: true, Mounts: []cdi.Mount{{HostPath: "/opt/amazon/efa", ContainerPath: "/opt/efa", Writable: true}}},
+		}},
+	}
+	check(t, open(t, dir, "boot").With(func(l *Ledger) error {
+		if got := l.Get("u1"); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %#v", got)
+		}
+		return nil
+	}))
+}
+
+func TestStateFromAnotherBootIsDropped(t *testing.T) {
+	dir, file := dirWithState(t, golden(t))
+	check(t, open(t, dir, "next boot").With(func(l *Ledger) error {
+		if _, err := os.Stat(file); err == nil || len(l.All())+len(l.Damaged()) > 0 {
+			t.Error("it is still there")
+		}
+		return nil
+	}))
+}
+
+func TestNewerStateIsRefusedAndLeftIntact(t *testing.T) {
+	const newer = `{"version":2,"bootID":"boot","holdings":"changed shape"}`
+	dir, file := dirWithState(t, []byte(newer))
+	if _, err := OpenStore(dir, "boot"); err == nil || !strings.Contains(err.Error(), file+": it was written by a newer fabricwire") {
+		t.Errorf("got %v", err)
+	}
+	if data, _ := os.ReadFile(file); string(data) != newer {
+		t.Errorf("the file now holds %q", data)
+	}
+}
+
+func TestStateCutAtAnyByteIsDamagedAndCanStillBeDeleted(t *testing.T) {
+	whole := golden(t)
+	for n := range len(whole) - 1 {
+		if g, err := decode(whole[:n], "u1", "boot"); err == nil || errors.Is(err, errOtherBoot) {
+			t.Fatalf("%d bytes gave %v, %v", n, g, err)
+		}
+	}
+	dir, file := dirWithState(t, whole[:40])
+	check(t, open(t, dir, "boot").With(func(l *Ledger) error {
+		if l.Damaged()["u1"] == nil {
+			t.Error("not reported as damaged")
+		}
+		return l.Delete("u1")
+	}))
+	if _, err := os.Stat(file); err == nil {
+		t.Error("the file is still there")
+	}
+}
+
+func TestTwoProcessesSeeTheSameLedger(t *testing.T) {
+	for seed := range uint64(10) {
+		r, dir, model := rand.New(rand.NewPCG(seed, 0)), t.TempDir(), map[string]string{}
+		stores := []*Store{open(t, dir, "boot"), open(t, dir, "boot")}
+		for step := range 100 {
+			which, uid := r.IntN(2), fmt.Sprint("u", r.IntN(5))
+			if r.IntN(20) == 0 {
+				stores[which] = open(t, dir, "boot")
+			}
+			check(t, stores[which].With(func(l *Ledger) error {
+				seen := map[string]string{}
+				for _, g := range l.All() {
+					seen[g.UID] = g.Holdings[0].Device
+				}
+				if !maps.Equal(seen, model) {
+					return fmt.Errorf("seed %d, step %d: saw %v, want %v", seed, step, seen, model)
+				}
+				if r.IntN(3) == 0 {
+					delete(model, uid)
+					return l.Delete(uid)
+				}
+				model[uid] = fmt.Sprint("d", step)
+				return l.Put(holding(uid, model[uid]))
+			}))
+		}
+	}
+}
+
+func TestOnlyOneOfManyRacingClaimsGetsADevice(t *testing.T) {
+	dir := t.TempDir()
+	var (
+		racers  sync.WaitGroup
+		winners atomic.Int32
+	)
+	for i := range 16 {
+		store, g := open(t, dir, "boot"), holding(fmt.Sprint("u", i), "card")
+		racers.Go(func() {
+			err := store.With(func(l *Ledger) error {
+				if err := g.Conflicts(l.All()); err != nil {
+					return err
+				}
+				return l.Put(g)
+			})
+			if err == nil {
+				winners.Add(1)
+			}
+		})
+	}
+	if racers.Wait(); winners.Load() != 1 {
+		t.Errorf("%d claims got the card", winners.Load())
+	}
+}
+
+func TestAdminAccessAndSharesNeverConflict(t *testing.T) {
+	first, second, admin, share := holding("a", "card"), holding("b", "card"), holding("c", "card"), holding("d", "card")
+	admin.Holdings[0].Admin, share.Holdings[0].ShareID = true, "s"
+	if err := second.Conflicts([]*Grant{first}); err == nil || !strings.Contains(err.Error(), "claim ml/claim-a (uid a) still holds card") {
+		t.Errorf("got %v", err)
+	}
+	check(t, errors.Join(first.Conflicts([]*Grant{first, admin}), admin.Conflicts([]*Grant{first}), share.Conflicts([]*Grant{share, admin})))
+}
+
+func TestAUIDNeverBecomesAPath(t *testing.T) {
+	err := open(t, t.TempDir(), "boot").With(func(l *Ledger) error { return l.Put(holding("../x", "card")) })
+	if err == nil || !strings.Contains(err.Error(), "not a UID") {
+		t.Errorf("got %v", err)
+	}
+}
