@@ -144,8 +144,12 @@ spec:
       securityContext:
         # Whatever user the driver runs as can then use the files that another one left.
         runAsGroup: 0
+        # The image's own user. containerd refuses a sandbox that has a group and no user.
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+        seLinuxOptions:
+          type: "spc_t"
       containers:
         - name: node
           image: "ghcr.io/fabricwire/fabricwire:0.1.0"

@@ -72,6 +72,7 @@ func (l *Lab) startControllers(t T) {
 		"--service-account-private-key-file=" + signingKeyFile, "--flex-volume-plugin-dir=" + stateDir + "/volume-plugins",
 		// Nodes without a kubelet, and a kubelet that a busy machine starves, would be marked unreachable.
 		"--controllers=*,-node-lifecycle-controller",
+		"--controllers=-kube-apiserver-serving-clustertrustbundle-publisher-controller", // It rejects a self-signed certificate.
 	}, shared...)...)
 }
 

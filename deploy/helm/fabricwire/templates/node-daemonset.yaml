@@ -61,6 +61,8 @@ spec:
       securityContext:
         # Whatever user the driver runs as can then use the files that another one left.
         runAsGroup: 0
+        # The image's own user. containerd refuses a sandbox that has a group and no user.
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
         {{- with .Values.seLinux.type }}
