@@ -50,6 +50,14 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [update]
+  # From Kubernetes 1.36: this driver's entries, in claims allocated on the pod's own node.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [fabricwire.io]
+    verbs: ["associated-node:update"]
   # A slice is owned by its Node.
   - apiGroups: [""]
     resources: [nodes]
@@ -296,6 +304,47 @@ spec:
       reason: Forbidden
 
 ---
+# Source: fabricwire/templates/status-policy.yaml
+# Before Kubernetes 1.36, whoever may write a claim's status may also allocate it, or write any driver's entries.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fabricwire-node-status
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-the-driver
+      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+  validations:
+    - expression: variables.node != ""
+      message: the token is bound to no node, so it may write no claim's status
+      reason: Forbidden
+    - expression: >-
+        object.?status.?allocation == oldObject.?status.?allocation &&
+        object.?status.?reservedFor == oldObject.?status.?reservedFor
+      message: the driver may not change a claim's allocation or its users
+      reason: Forbidden
+    # A pool is named after its node, and the API server accepts entries only for allocated devices.
+    - expression: >-
+        object.?status.?devices.orValue([]).filter(d, d.driver != "fabricwire.io" || d.pool != variables.node) ==
+        oldObject.?status.?devices.orValue([]).filter(d, d.driver != "fabricwire.io" || d.pool != variables.node)
+      messageExpression: '"the driver on node " + variables.node + " may write only the status of its own devices"'
+      reason: Forbidden
+
+---
 # Source: fabricwire/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -307,4 +356,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: fabricwire-node-slices
+  validationActions: [Deny]
+
+---
+# Source: fabricwire/templates/status-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fabricwire-node-status
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fabricwire-node-status
   validationActions: [Deny]

@@ -43,6 +43,8 @@ type Options struct {
 
 	// Shares is how many claims may hold one verbs device. Below 2, devices are exclusive.
 	Shares int
+	// ClaimStatus has the driver write each prepared device into its claim's status.
+	ClaimStatus bool
 
 	// Memlock is the limit for classes that set none; see [cdi.Edits].
 	Memlock       uint64
@@ -62,6 +64,8 @@ type Driver struct {
 	memlock   *rlimit.Guard
 	kubelet   *registration
 	helper    *kubeletplugin.Helper
+	// statuses is nil without ClaimStatus.
+	statuses statusQueue
 	// runtime is nil without NRI.
 	runtime   *nri.Plugin
 	published atomic.Bool
@@ -127,6 +131,7 @@ func (d *Driver) start() error {
 		klog.FromContext(d.ctx).Error(access.Explain(err), "Cannot restore CDI specs; will retry")
 	}
 	d.spawn(d.publish)
+	d.startStatus()
 	if d.options.NRISocket != "" {
 		d.runtime = nri.Start(d.ctx, d.options.NRISocket, holders{d})
 	}

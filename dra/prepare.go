@@ -40,6 +40,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	// This may ask the API server, so it stays outside the lock.
 	g, refusal := d.admit(ctx, claim)
 	var host device.Snapshot
+	var surprises []string
 	err := d.store.With(func(ledger *grant.Ledger) error {
 		host = d.inventory.Current().Host
 		// A restarted kubelet asks again for claims in use. They keep their terms,
@@ -51,6 +52,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 		} else if err := book(ledger, g, host); err != nil {
 			return err
 		}
+		surprises = sharingSurprises(g, ledger.All())
 		files, err := d.layout.specs(g, host)
 		if err != nil {
 			return err
@@ -59,6 +61,10 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	})
 	if err != nil {
 		return nil, err
+	}
+	d.statusDue(g)
+	for _, surprise := range surprises {
+		d.events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
 	if err := d.runtimeErr(); err != nil && wantsMemlock {
@@ -73,6 +79,9 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
 	g, err := d.grantFor(claim)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkShares(claim, d.options.DriverName); err != nil {
 		return nil, err
 	}
 	if err := d.runtimeErr(); err != nil && g.ViaNRI {

@@ -42,20 +42,29 @@ func (d *Driver) publish(ctx context.Context) error {
 
 	taints, taintsDropped := true, make(chan struct{})
 	dropTaints := sync.OnceFunc(func() { close(taintsDropped) })
+	shares, sharesDropped := d.options.Shares, make(chan struct{})
+	dropShares := sync.OnceFunc(func() { close(sharesDropped) })
 	onError := func(ctx context.Context, err error, msg string) {
-		if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok && slices.Contains(dropped.DisabledFeatures(), "DRADeviceTaints") {
-			dropTaints()
-		} else if ctx.Err() == nil {
+		handled := false
+		if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok {
+			for feature, drop := range map[string]func(){"DRADeviceTaints": dropTaints, "DRAConsumableCapacity": dropShares} {
+				if slices.Contains(dropped.DisabledFeatures(), feature) {
+					drop()
+					handled = true
+				}
+			}
+		}
+		if !handled && ctx.Err() == nil {
 			logger.Error(err, msg)
 			d.events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
 		}
 	}
-	for noTaints := taintsDropped; ; {
+	for noTaints, noShares := taintsDropped, sharesDropped; ; {
 		// A kubelet that restarts deletes the slices, and then registers the plugin again.
 		changed, registered := d.inventory.Changed.Wait(), d.kubelet.renewed.Wait()
 		if now := d.inventory.Current(); now.Settled {
 			resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
-				d.options.NodeName: {Slices: buildSlices(now.States, taints)},
+				d.options.NodeName: {Slices: withShares(buildSlices(now.States, taints), shares)},
 			}}
 			if controller == nil {
 				var err error
@@ -75,6 +84,9 @@ func (d *Driver) publish(ctx context.Context) error {
 		case <-noTaints:
 			logger.Info("This cluster has no device taints, so unhealthy devices are withdrawn")
 			taints, noTaints = false, nil
+		case <-noShares:
+			d.events.WarnNode("SharingUnavailable", sharingUnavailable)
+			shares, noShares = 1, nil
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/health"
 )
@@ -19,7 +20,7 @@ import (
 const expectedLabel = "fabricwire.io/expected-devices"
 
 // unfilteredClasses select by type alone.
-var unfilteredClasses = []string{"efa.fabricwire.io", "rdma.fabricwire.io"}
+var unfilteredClasses = []string{"efa.fabricwire.io", "rdma.fabricwire.io", "neuron.fabricwire.io"}
 
 // allRequest is a request with allocationMode All.
 type allRequest struct {
@@ -67,16 +68,18 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 			return fmt.Errorf("request %s asks for all devices but got %d of %d, without %s; once the node is sound, delete the pod so that it is allocated again",
 				request.name, len(got), len(got)+len(missing), strings.Join(missing, ", "))
 		}
-		if request.filtered {
+		// The label counts the network's devices only.
+		fabric := slices.DeleteFunc(slices.Clone(now.States), func(s health.State) bool { return s.Type == device.Neuron })
+		if request.filtered || !slices.ContainsFunc(fabric, func(s health.State) bool { return got[s.Name] }) {
 			continue
 		}
 		node, err := d.options.Client.CoreV1().Nodes().Get(ctx, d.options.NodeName, metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("read the node's %s label: %w", expectedLabel, err)
 		}
-		if expected, _ := strconv.Atoi(node.Labels[expectedLabel]); len(now.States) < expected {
+		if expected, _ := strconv.Atoi(node.Labels[expectedLabel]); len(fabric) < expected {
 			return fmt.Errorf("request %s asks for all devices, but the node has %d of the %d that its %s label promises; run `fabricwire doctor` on it",
-				request.name, len(now.States), expected, expectedLabel)
+				request.name, len(fabric), expected, expectedLabel)
 		}
 	}
 	return nil

@@ -36,7 +36,9 @@ func compare(c *api.Container, due cdi.Edits) shortfall {
 	for _, d := range c.GetLinux().GetDevices() {
 		node := device.Node{Path: d.GetPath(), Major: uint32(d.GetMajor()), Minor: uint32(d.GetMinor())}
 		present = append(present, node)
-		if path.Dir(node.Path) == "/dev/infiniband" && !slices.Contains(due.Nodes, node) {
+		// Neuron nodes are often another plugin's, so one counts only in the place of a due one.
+		displaces := slices.ContainsFunc(due.Nodes, func(n device.Node) bool { return n.Path == node.Path })
+		if (displaces || path.Dir(node.Path) == "/dev/infiniband") && !slices.Contains(due.Nodes, node) {
 			s.foreign = append(s.foreign, node)
 		}
 	}

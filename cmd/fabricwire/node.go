@@ -50,6 +50,7 @@ func newNodeCommand() *cobra.Command {
 	flags.Var(f.inject, "inject", "what delivers nodes and mounts; nri is for runtimes whose CDI is off")
 	flags.Var(&f.memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
 	flags.IntVar(&f.driver.Shares, "shares", 1, "`number` of claims that may hold one card at once, with no isolation; Neuron devices are never shared")
+	flags.BoolVar(&f.driver.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
 	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz and /readyz, such as :9464")
 	return cmd

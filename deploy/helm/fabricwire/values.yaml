@@ -17,6 +17,12 @@ inject: cdi
 # or inherit for the limit that the runtime gives.
 memlock: unlimited
 
+# How many claims may hold one card at once. Sharing gives no isolation. Neuron devices are never shared.
+shares: 1
+
+# Writes each prepared device's verbs name, node and PCI address into its claim's status.
+claimStatus: true
+
 # Host directories that a class may offer to its claims. Mounts are read-only unless they say otherwise.
 #   efa-libraries:
 #     mounts:
@@ -50,9 +56,15 @@ deviceClasses:
     config: {}
     # An admission policy refuses claims for this class in all other namespaces.
     namespaces: []
+  # Whole Trainium and Inferentia devices, in place of AWS's Neuron plugin. This also makes the driver serve them.
+  neuron:
+    enabled: false
+    config: {}
+    # Pods may ask for this resource instead of naming a claim. Empty turns that off.
+    extendedResourceName: aws.amazon.com/neuron
 
 admissionPolicy:
-  # Lets each driver pod write only the ResourceSlices of its own node.
+  # Lets each driver pod write only the ResourceSlices and the device status of its own node.
   enabled: true
 
 seLinux:

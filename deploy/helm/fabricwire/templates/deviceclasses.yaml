@@ -1,5 +1,5 @@
 {{- $type := printf "device.attributes[%q].type" .Values.driverName }}
-{{- range $name := list "efa" "rdma" "umad" }}
+{{- range $name := list "efa" "rdma" "umad" "neuron" }}
 {{- $class := get $.Values.deviceClasses $name | default dict }}
 {{- if $class.enabled }}
 {{- $config := deepCopy ($class.config | default dict) }}
@@ -18,11 +18,14 @@ metadata:
   labels:
     {{- include "fabricwire.labels" $ | nindent 4 }}
 spec:
+  {{- with $class.extendedResourceName }}
+  extendedResourceName: {{ quote . }}
+  {{- end }}
   selectors:
     - cel:
         expression: >-
           device.driver == {{ quote $.Values.driverName }} &&
-          {{ if eq $name "efa" }}{{ $type }} == "efa"{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
+          {{ if has $name (list "efa" "neuron") }}{{ $type }} == {{ quote $name }}{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
   {{- with $config }}
   config:
     - opaque:

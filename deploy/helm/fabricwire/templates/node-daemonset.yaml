@@ -83,6 +83,15 @@ spec:
             - --inject={{ .Values.inject }}
             - --memlock={{ include "fabricwire.memlock" .Values.memlock }}
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            {{- if gt (int .Values.shares) 1 }}
+            - --shares={{ int .Values.shares }}
+            {{- end }}
+            {{- if ((.Values.deviceClasses).neuron).enabled }}
+            - --neuron-devices
+            {{- end }}
+            {{- if not .Values.claimStatus }}
+            - --claim-status=false
+            {{- end }}
             - --listen=:{{ $node.port }}
             {{- with $node.logVerbosity }}
             - -v={{ . }}

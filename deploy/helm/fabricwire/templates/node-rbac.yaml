@@ -20,6 +20,16 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  {{- if .Values.claimStatus }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [update]
+  # From Kubernetes 1.36: this driver's entries, in claims allocated on the pod's own node.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [{{ .Values.driverName }}]
+    verbs: ["associated-node:update"]
+  {{- end }}
   # A slice is owned by its Node.
   - apiGroups: [""]
     resources: [nodes]

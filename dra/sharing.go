@@ -1,0 +1,80 @@
+package dra
+
+import (
+	"fmt"
+	"slices"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/grant"
+)
+
+// sharesCapacity is what each holder of a shared card consumes.
+const sharesCapacity resourceapi.QualifiedName = "shares"
+
+const sharingUnavailable = "--shares has no effect and each card serves one claim, because this cluster lacks consumable capacity; " +
+	"upgrade to Kubernetes 1.36, or turn on the feature gate DRAConsumableCapacity in the API server, scheduler and kubelet, and restart the driver"
+
+// withShares lets up to n claims hold each verbs device. A Neuron core serves
+// one process, so those devices stay exclusive.
+func withShares(published []resourceslice.Slice, n int) []resourceslice.Slice {
+	if n < 2 {
+		return published
+	}
+	count := func(n int) *resource.Quantity { return resource.NewQuantity(int64(n), resource.DecimalSI) }
+	for _, slice := range published {
+		for i, entry := range slice.Devices {
+			if kind := entry.Attributes["type"].StringValue; kind != nil && *kind == string(device.Neuron) {
+				continue
+			}
+			slice.Devices[i].AllowMultipleAllocations = new(true)
+			slice.Devices[i].Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{sharesCapacity: {
+				Value: *count(n),
+				// The scheduler wants room even for admin access, so a monitor reaches a full card only by asking for none.
+				RequestPolicy: &resourceapi.CapacityRequestPolicy{
+					Default: count(1), ValidRange: &resourceapi.CapacityRequestPolicyRange{Min: count(0), Step: count(1)},
+				},
+			}}
+		}
+	}
+	return published
+}
+
+// checkShares keeps ordinary claims from getting past the limit by asking for no share.
+func checkShares(claim *resourceapi.ResourceClaim, driver string) error {
+	if claim.Status.Allocation == nil {
+		return nil
+	}
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		taken, counted := result.ConsumedCapacity[sharesCapacity]
+		if admin := result.AdminAccess != nil && *result.AdminAccess; result.Driver == driver && counted && taken.Sign() <= 0 && !admin {
+			return fmt.Errorf("request %s asks for %s shares of %s, which only admin access may; ask for at least 1", result.Request, &taken, result.Device)
+		}
+	}
+	return nil
+}
+
+// sharingSurprises describes what the scheduler allows but g's author will not expect.
+func sharingSurprises(g *grant.Grant, others []*grant.Grant) []string {
+	var surprises []string
+	for i, h := range g.Holdings {
+		if h.Admin {
+			continue
+		}
+		// Older schedulers fill a request for several cards with shares of one.
+		if slices.ContainsFunc(g.Holdings[:i], func(before grant.Holding) bool { return before.Request == h.Request && before.Device == h.Device }) {
+			surprises = append(surprises, fmt.Sprintf("request %s of claim %s got %s more than once, and so fewer cards than it asked for; "+
+				"give the claim the constraint distinctAttribute: resource.kubernetes.io/pciBusID", h.Request, g, h.Device))
+		}
+		// Once sharing is off, the scheduler takes a card with only shares on it for free.
+		shares := func(held grant.Holding) bool { return held.Device == h.Device && held.ShareID != "" && !held.Admin }
+		if h.ShareID == "" && slices.ContainsFunc(others, func(other *grant.Grant) bool { return slices.ContainsFunc(other.Holdings, shares) }) {
+			surprises = append(surprises, fmt.Sprintf("claim %s does not have %s to itself until the pods that got shares of it have ended; "+
+				"drain a node before turning sharing off", g, h.Device))
+		}
+	}
+	return slices.Compact(surprises)
+}
