@@ -23,6 +23,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/events"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/inventory"
+	"github.com/fabricwire/fabricwire/internal/report"
 	"github.com/fabricwire/fabricwire/internal/rlimit"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -31,6 +32,8 @@ import (
 type Options struct {
 	Host   *device.Host
 	Client kubernetes.Interface
+	// Reporter, if set, is given the faults that keep this node's devices from use.
+	Reporter *report.Reporter
 
 	DriverName, NodeName string
 	// PodUID tells this process from the other one during a rolling update.
@@ -143,7 +146,11 @@ func (d *Driver) start() error {
 	d.spawn(d.sweep)
 	d.spawn(d.watchMounts)
 	d.spawn(d.awaitKubelet)
-	go d.inventory.PollHealth(d.ctx, d.options.Host) // not waited for, since a read can hang
+	// These are not waited for, since a read can hang.
+	go d.inventory.PollHealth(d.ctx, d.options.Host)
+	if d.options.Reporter != nil {
+		go d.options.Reporter.WatchHardware(d.ctx, d.inventory, d.options.Host.FS())
+	}
 	return nil
 }
 

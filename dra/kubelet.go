@@ -18,6 +18,7 @@ import (
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/wake"
 )
@@ -138,9 +139,19 @@ func (d *Driver) awaitKubelet(ctx context.Context) error {
 	if !wake.Sleep(ctx, registrationPatience) {
 		return nil
 	}
-	if err := d.kubelet.problem(d.layout); err != nil {
-		klog.FromContext(ctx).Error(err, "No devices are published")
-		d.events.WarnNode("KubeletNotConnected", err.Error())
+	registered := d.kubelet.renewed.Wait()
+	err := d.kubelet.problem(d.layout)
+	if err == nil {
+		return nil
+	}
+	klog.FromContext(ctx).Error(err, "No devices are published")
+	if reporter := d.options.Reporter; reporter != nil {
+		reporter.Set("kubelet", finding.New(finding.Error, "kubelet-not-registered", "%v", err))
+		select {
+		case <-registered:
+			reporter.Set("kubelet")
+		case <-ctx.Done():
+		}
 	}
 	return nil
 }

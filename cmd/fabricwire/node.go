@@ -15,6 +15,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/probe"
+	"github.com/fabricwire/fabricwire/internal/report"
 )
 
 // maxShares is well above the number of pods that a node runs.
@@ -95,6 +96,8 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Background()))
 	defer stop()
 	klog.FromContext(ctx).Info("Starting", "version", version, "node", options.NodeName, "uid", syscall.Getuid())
+	options.Reporter = report.New(options.Client.CoreV1(), options.NodeName)
+	go options.Reporter.Run(ctx)
 	driver, err := dra.Start(ctx, options)
 	if errors.Is(err, context.Canceled) {
 		return nil
