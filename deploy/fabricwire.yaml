@@ -7,6 +7,18 @@ metadata:
     # No container is privileged, but only this level allows hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fabricwire-controller
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+
+---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -32,6 +44,27 @@ metadata:
 data:
   mount-profiles.yaml: |
     profiles: {}
+
+---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fabricwire-controller
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
 
 ---
 # Source: fabricwire/templates/node-rbac.yaml
@@ -71,6 +104,25 @@ rules:
     verbs: [create, patch]
 
 ---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fabricwire-controller
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fabricwire-controller
+subjects:
+  - kind: ServiceAccount
+    name: fabricwire-controller
+    namespace: "fabricwire"
+
+---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -87,6 +139,90 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: fabricwire-node
+    namespace: "fabricwire"
+
+---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fabricwire-controller
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # These tell why a plugin does not start.
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fabricwire-controller]
+    verbs: [get, update]
+
+---
+# Source: fabricwire/templates/controller-rbac.yaml
+# A Node's Events are kept in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fabricwire-controller-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create, patch]
+
+---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fabricwire-controller
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fabricwire-controller
+subjects:
+  - kind: ServiceAccount
+    name: fabricwire-controller
+    namespace: "fabricwire"
+
+---
+# Source: fabricwire/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fabricwire-controller-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fabricwire-controller-events
+subjects:
+  - kind: ServiceAccount
+    name: fabricwire-controller
     namespace: "fabricwire"
 
 ---
@@ -232,6 +368,91 @@ spec:
           hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
 
 ---
+# Source: fabricwire/templates/controller-deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fabricwire-controller
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: controller
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fabricwire
+      app.kubernetes.io/instance: "fabricwire"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fabricwire
+        app.kubernetes.io/instance: "fabricwire"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: fabricwire-controller
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: aws.amazon.com/efa
+          operator: Exists
+        - key: aws.amazon.com/neuron
+          operator: Exists
+        - key: nvidia.com/gpu
+          operator: Exists
+        - key: fabricwire.io/not-ready
+          operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: fabricwire
+              app.kubernetes.io/instance: "fabricwire"
+              app.kubernetes.io/component: controller
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: "ghcr.io/fabricwire/fabricwire:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --namespace=fabricwire
+            - --driver-name=fabricwire.io
+            - --grace=10s
+            - --listen=:9465
+          ports:
+            - {name: http, containerPort: 9465}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+
+---
 # Source: fabricwire/templates/deviceclasses.yaml
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -264,6 +485,61 @@ spec:
         expression: >-
           device.driver == "fabricwire.io" &&
           !(device.attributes["fabricwire.io"].type in ["efa", "neuron"])
+
+---
+# Source: fabricwire/templates/controller-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fabricwire-controller-nodes
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-controller"
+  variables:
+    - {name: taints, expression: 'object.spec.?taints.orValue([])'}
+    - {name: oldTaints, expression: 'oldObject.spec.?taints.orValue([])'}
+  validations:
+    # Naming the fields that may change also covers those that Nodes gain later.
+    - expression: >-
+        [[dyn(object.metadata), dyn(oldObject.metadata)], [dyn(oldObject.metadata), dyn(object.metadata)]].all(pair,
+        pair[0].all(key, key == "managedFields" || key in pair[1] && pair[0][key] == pair[1][key]))
+      message: the controller may change only its own taint and condition, and nothing else in a Node's metadata
+      reason: Forbidden
+    - expression: >-
+        [[dyn(object.spec), dyn(oldObject.spec)], [dyn(oldObject.spec), dyn(object.spec)]].all(pair,
+        pair[0].all(key, key == "taints" || key in pair[1] && pair[0][key] == pair[1][key]))
+      message: the controller may change only its own taint and condition, and nothing else in a Node's spec
+      reason: Forbidden
+    - expression: >-
+        [[dyn(object.status), dyn(oldObject.status)], [dyn(oldObject.status), dyn(object.status)]].all(pair,
+        pair[0].all(key, key == "conditions" || key in pair[1] && pair[0][key] == pair[1][key]))
+      message: the controller may change only its own taint and condition, and nothing else in a Node's status
+      reason: Forbidden
+    - expression: >-
+        variables.taints.filter(t, t.key != "fabricwire.io/not-ready") ==
+        variables.oldTaints.filter(t, t.key != "fabricwire.io/not-ready")
+      message: the controller may change no taint but fabricwire.io/not-ready
+      reason: Forbidden
+    - expression: variables.taints.all(t, t.effect == "NoSchedule" || t in variables.oldTaints)
+      message: the controller may add its taint only with the effect NoSchedule, which evicts nothing
+      reason: Forbidden
+    - expression: >-
+        object.status.?conditions.orValue([]).filter(c, c.type != "FabricReady") ==
+        oldObject.status.?conditions.orValue([]).filter(c, c.type != "FabricReady")
+      message: the controller may change no condition but FabricReady
+      reason: Forbidden
 
 ---
 # Source: fabricwire/templates/node-policy.yaml
@@ -343,6 +619,20 @@ spec:
         oldObject.?status.?devices.orValue([]).filter(d, d.driver != "fabricwire.io" || d.pool != variables.node)
       messageExpression: '"the driver on node " + variables.node + " may write only the status of its own devices"'
       reason: Forbidden
+
+---
+# Source: fabricwire/templates/controller-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fabricwire-controller-nodes
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fabricwire-controller-nodes
+  validationActions: [Deny]
 
 ---
 # Source: fabricwire/templates/node-policy.yaml

@@ -12,7 +12,7 @@ import (
 )
 
 // kubeFlags say which cluster a command talks to.
-type kubeFlags struct{ kubeconfig, driverName string }
+type kubeFlags struct{ kubeconfig, context, driverName string }
 
 func (k *kubeFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&k.kubeconfig, "kubeconfig", "", "kubeconfig `file`; by default kubectl's, or the pod's service account")
@@ -22,10 +22,14 @@ func (k *kubeFlags) register(flags *pflag.FlagSet) {
 	flags.AddGoFlag(logging.Lookup("v"))
 }
 
-func (k *kubeFlags) client() (kubernetes.Interface, error) {
+func (k *kubeFlags) config() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = k.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context})
+}
+
+func (k *kubeFlags) client() (kubernetes.Interface, error) {
+	config, err := k.config().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("no cluster is configured; give --kubeconfig or set %s", clientcmd.RecommendedConfigPathEnvVar)
 	}

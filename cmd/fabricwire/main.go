@@ -37,10 +37,13 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newCDICommand())
+	root.AddCommand(newControllerCommand())
 	root.AddCommand(newLintCommand())
 	root.AddCommand(newListCommand())
 	root.AddCommand(newNodeCommand())
 	root.AddCommand(newMigrateCommand())
+	root.AddCommand(newStatusCommand())
+	asKubectlPlugin(root)
 	return root
 }
 

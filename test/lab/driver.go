@@ -44,6 +44,7 @@ func (l *Lab) Helm(t T, values []string, flags ...string) error {
 	base := fmt.Sprintf(`
 image: {repository: %s, tag: %s, pullPolicy: Never}
 paths: {sys: %s, kubelet: %s}
+controller: {enabled: false}
 node:
   readinessProbe: {periodSeconds: 1, timeoutSeconds: %[5]d}
   livenessProbe: {timeoutSeconds: %[5]d, initialDelaySeconds: %[5]d}

@@ -65,6 +65,7 @@ deviceClasses:
 
 admissionPolicy:
   # Lets each driver pod write only the ResourceSlices and the device status of its own node.
+  # Lets the controller change only its own taint and condition.
   enabled: true
 
 seLinux:
@@ -107,6 +108,40 @@ node:
         nodeSelectorTerms:
           - matchExpressions:
               - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: aws.amazon.com/efa, operator: Exists}
+    - {key: aws.amazon.com/neuron, operator: Exists}
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: fabricwire.io/not-ready, operator: Exists}
+  # Added to the list above.
+  extraTolerations: []
+
+# The Deployment that keeps work off nodes until their devices are ready. The driver works without it.
+controller:
+  enabled: true
+  replicas: 2
+  # How long a restart of a plugin or kubelet may take before a node's condition shows it.
+  grace: 10s
+  # Taints an open node again after a loss. Running pods stay.
+  retaint:
+    enabled: false
+    after: 5m
+    # The most nodes that are tainted again at one time: a number, or a percentage of the gated nodes.
+    max: 5%
+  port: 9465
+  logVerbosity: 0
+  extraArgs: []
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  # The controller must start on a cluster whose only nodes wait for it.
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
     - {key: aws.amazon.com/efa, operator: Exists}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/controller"
+	"github.com/fabricwire/fabricwire/internal/probe"
+)
+
+func newControllerCommand() *cobra.Command {
+	var cluster clusterFlags
+	var options controller.Options
+	var retaintMax, listen string
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Keep work off nodes until their devices are ready",
+		Long: "Keep the condition FabricReady on nodes that have the label fabricwire.io/expected-devices or the taint\n" +
+			"fabricwire.io/not-ready, and remove that taint once enough healthy devices are published.",
+		Example: "  fabricwire controller --namespace fabricwire\n  fabricwire controller --namespace fabricwire --retaint-after 5m --retaint-max 10",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if options.RetaintMax, err = controller.ParseMax(retaintMax); err != nil {
+				return usagef("--retaint-max: %w", err)
+			}
+			switch {
+			case options.Namespace == "":
+				return usagef("--namespace is required")
+			case options.Grace < 0, options.RetaintAfter < 0:
+				return usagef("--grace and --retaint-after cannot be negative")
+			}
+			sources, err := cluster.sources()
+			if err != nil {
+				return err
+			}
+			access.ShowStacks()
+			ctx := klog.NewContext(cmd.Context(), klog.Background())
+			klog.FromContext(ctx).Info("Starting", "version", version)
+			// A replica that stands by, or cannot reach the API server, gains nothing from a restart.
+			if err := probe.Serve(ctx, listen, probe.Handler(func(context.Context) error { return nil })); err != nil {
+				return err
+			}
+			return controller.Run(ctx, sources, options)
+		},
+	}
+	flags := cmd.Flags()
+	cluster.register(flags)
+	flags.StringVar(&options.Namespace, "namespace", "", "`namespace` of the plugin's pods and the leader's Lease (required)")
+	flags.DurationVar(&options.Grace, "grace", 10*time.Second, "how long a restart of a plugin or kubelet may take before the condition shows it")
+	flags.DurationVar(&options.RetaintAfter, "retaint-after", 0, "taint an open node again once it has failed for this long; 0 means never")
+	flags.StringVar(&retaintMax, "retaint-max", "5%", "how many nodes may be tainted again at one time: a `number`, or a percentage of the gated nodes")
+	flags.StringVar(&listen, "listen", "", "`address` for /healthz, such as :9465")
+	return cmd
+}
