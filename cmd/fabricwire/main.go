@@ -41,6 +41,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newLintCommand())
 	root.AddCommand(newListCommand())
 	root.AddCommand(newNodeCommand())
+	root.AddCommand(newDoctorCommand(), newCaptureCommand(), newCheckCommand())
 	root.AddCommand(newMigrateCommand())
 	root.AddCommand(newStatusCommand())
 	asKubectlPlugin(root)

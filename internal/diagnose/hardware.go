@@ -23,8 +23,9 @@ type Expectation struct {
 	InstanceType string
 }
 
-// Hardware judges the devices. Causes come before their effects.
+// Hardware judges the network devices. Causes come before their effects.
 func Hardware(s device.Snapshot, want Expectation) []finding.Finding {
+	s = s.Fabric()
 	healthy := 0
 	for _, d := range s.Devices {
 		if d.Up() {

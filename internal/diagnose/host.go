@@ -15,6 +15,7 @@ import (
 // Host judges the operating system's set-up. It reads cloud-init's logs, so call
 // it when the snapshot changes rather than in a loop.
 func Host(fsys fs.FS, s device.Snapshot) []finding.Finding {
+	s = s.Fabric()
 	return slices.Concat(installer(fsys, s), netnsMode(s), hugePages(fsys, s), peerMemory(fsys, s), selinux(fsys))
 }
 
@@ -115,8 +116,13 @@ func unreadable(subject, name string, err error) finding.Finding {
 		return finding.NotChecked(subject, "/%s is not there", name).
 			WithFix("If the node has it, run doctor where it is visible: on the node, or under `kubectl debug node`.")
 	}
+	return finding.NotChecked(subject, "cannot read /%s: %v", name, cause(err)).WithFix("Run doctor as root, or in the driver's pod, and check the file.")
+}
+
+// cause strips the operation and the path from a file's error.
+func cause(err error) error {
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathError.Err
+		return pathError.Err
 	}
-	return finding.NotChecked(subject, "cannot read /%s: %v", name, err).WithFix("Run doctor as root, or in the driver's pod, and check the file.")
+	return err
 }

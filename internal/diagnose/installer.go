@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"regexp"
+	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/finding"
@@ -33,38 +34,49 @@ type logMark struct {
 	pattern *regexp.Regexp
 	// cause and fix are set for a phrase that explains a failure.
 	cause, fix string
+	// fatal is set for the installer's last words, which count only within a run.
+	fatal bool
 }
 
 func mark(hint, pattern, cause, fix string) *logMark {
-	return &logMark{hint, regexp.MustCompile("(?i)" + pattern), cause, fix}
+	return &logMark{hint: hint, pattern: regexp.MustCompile("(?i)" + pattern), cause: cause, fix: fix}
+}
+
+func fatal(m *logMark) *logMark {
+	m.fatal = true
+	return m
 }
 
 const (
 	diskFull   = "the disk was full"
 	diskFix    = "Grow the root file system before the installer runs (growpart and resizefs come first in cloud-init), or use an image that has the driver"
+	noHeaders  = "the kernel's headers were missing"
 	headersFix = "Install the headers of the running kernel"
 	networkFix = "Give the node a route to its package repositories, or use an image that has the driver"
 )
 
 var (
-	runStarted   = mark("elastic fabric", `Starting Amazon Elastic Fabric Adapter Installation Script`, "", "")
-	runSucceeded = mark("efa installation", `EFA installation complete`, "", "")
+	runStarted = mark("elastic fabric", `Starting Amazon Elastic Fabric Adapter Installation Script`, "", "")
+	// User data often echoes nearly these words whatever the installer did.
+	runSucceeded = mark("efa installation", `EFA installation complete\.`, "", "")
 	runFailed    = mark("efa", `(Error: )?failed to install (the )?EFA( packages| driver| kernel module)?(, exiting)?|EFA installation failed`, "", "")
-	// The installer's other last words count only within a run.
-	runAborted = mark("error: ", `Error: (failed to install (packages|dependencies)|unsupported operating system)`, "", "")
 
 	logMarks = []*logMark{
 		runStarted, runSucceeded, runFailed,
 		mark("filesystem", `(needs|At least) [0-9]{1,9} ?[KMG]i?B (more space )?(needed )?on the /[\w/.-]{0,40} filesystem`, diskFull, diskFix),
 		mark("space", `No space left on device|You don't have enough free space`, diskFull, diskFix),
-		mark("kernel header", `kernel headers? (of the current kernel version cannot be installed|for kernel [\w.+-]{1,64} cannot be found)`, "the kernel's headers were missing", headersFix),
-		mark("kernel-devel", `(No package|No match for argument:|Unable to find a match:) kernel-devel`, "the kernel's headers were missing", headersFix),
+		mark("kernel header", `kernel headers for kernel [\w.+-]{1,64} cannot be found`, noHeaders, headersFix),
+		mark("kernel-devel", `(No package|No match for argument:|Unable to find a match:) kernel-devel`, noHeaders, headersFix),
 		mark("bad return status", `Bad return status for module build`, "the kernel module did not build", "Use an installer version that supports this kernel"),
-		mark("unsupported operating", `Unsupported operating system`, "it does not support this operating system", "Use an operating system that it supports, or the kernel's own efa module"),
 		mark("lock", `Could not get lock|Another app is currently holding the yum lock`, "the package manager was locked", "Make the script wait for other package installs"),
 		mark("resolv", `Could not resolve host|Temporary failure resolving`, "a package repository was out of reach", networkFix),
 		mark("repo", `Cannot find a valid baseurl for repo|Failed to download metadata for repo`, "a package repository was out of reach", networkFix),
-		runAborted,
+		fatal(mark("third-party", `failed to install third-party dependencies`, "", "")),
+		fatal(mark("kernel header", `kernel header of the current kernel version cannot be installed`, noHeaders, headersFix)),
+		fatal(mark("unsupported operating", `Unsupported operating system`, "it does not support this operating system", "Use a system that it supports, or the kernel's own efa module")),
+		fatal(mark("unknown package", `unknown package found`, "two versions were unpacked into one directory", "Unpack the installer into an empty directory")),
+		fatal(mark("installer directory", `Please cd into the installer directory`, "it was started from another directory", "Make the script change to the installer's directory")),
+		fatal(mark("ping test", `but a ping test failed`, "its test of the device failed", "Check the security group with `fabricwire doctor --security-groups`")),
 	}
 )
 
@@ -118,18 +130,19 @@ func lastRun(fsys fs.FS, name string) (run installerRun, err error) {
 	var running bool
 	var cause logPhrase
 	err = readLog(f, func(p logPhrase) {
+		if p.cause != "" {
+			cause = p
+		}
 		switch {
 		case p.logMark == runStarted:
 			running, cause = true, logPhrase{}
 		case p.logMark == runSucceeded:
 			running, cause, run = false, logPhrase{}, installerRun{succeeded: true}
-		case p.logMark == runFailed, p.logMark == runAborted && running:
+		case p.logMark == runFailed, p.fatal && running:
 			running, run = false, installerRun{failure: p}
 			if p.line-cause.line <= causeWindow {
 				run.cause = cause
 			}
-		case p.cause != "":
-			cause = p
 		}
 	})
 	return run, err
@@ -163,7 +176,11 @@ func (r installerRun) finding(name string, usable int) finding.Finding {
 		WithFix("Read the log before this line for the cause, then run the installer again or replace the node.")
 	f.File, f.Line = "/"+name, r.failure.line
 	if r.cause.logMark != nil {
-		f.Message = fmt.Sprintf("the EFA installer failed because %s (%q, then %q)", r.cause.cause, r.cause.text, r.failure.text)
+		quote := strconv.Quote(r.cause.text)
+		if r.cause != r.failure {
+			quote += ", then " + strconv.Quote(r.failure.text)
+		}
+		f.Message = fmt.Sprintf("the EFA installer failed because %s (%s)", r.cause.cause, quote)
 		f.Fix = r.cause.fix + "; then run the installer again or replace the node."
 	}
 	if usable > 0 {

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"io/fs"
+	"path"
+	"strconv"
+
+	"github.com/spf13/pflag"
+
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/capture"
+	"github.com/fabricwire/fabricwire/internal/diagnose"
+	"github.com/fabricwire/fabricwire/internal/instancetype"
+	"github.com/fabricwire/fabricwire/internal/nodefs"
+)
+
+// nodeView says where doctor and capture find a node. Its flags are the node
+// command's, so that in the driver's pod their twins describe the driver.
+type nodeView struct {
+	hostFlags
+	setup          diagnose.Setup
+	inject         *choice
+	expect, listen string
+}
+
+func (v *nodeView) register(flags *pflag.FlagSet) {
+	v.hostFlags.register(flags)
+	v.inject = oneOf("cdi", "nri")
+	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum")
+	flags.StringVar(&v.setup.Driver, "driver-name", "fabricwire.io", "the DRA driver's `name`")
+	flags.StringVar(&v.setup.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory` on the node")
+	flags.StringVar(&v.setup.CDIDir, "cdi-dir", "/var/run/cdi", "the `directory` of the driver's CDI specs on the node")
+	flags.StringVar(&v.setup.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the `path` of the runtime's NRI socket on the node")
+	flags.Var(v.inject, "inject", "how the driver puts devices into containers")
+	flags.StringVar(&v.listen, "listen", "", "ask the driver at this `address` whether the kubelet has connected")
+	flags.StringVar(&v.setup.Runtime, "runtime", "", "the runtime's `version` as 'kubectl get nodes -o wide' shows it, such as containerd://1.7.27")
+	flags.StringVar(&v.setup.RuntimeConfig, "runtime-config", "", "the `path` of containerd's configuration on the node, if it is in no usual place")
+}
+
+// open returns the root as it is, and the node that it stands for, which differ
+// for a capture.
+func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs.FS, node fs.FS, setup diagnose.Setup, err error) {
+	if err := access.Raise(); err != nil {
+		return nil, nil, setup, err
+	}
+	if root, err = v.files(); err != nil {
+		return nil, nil, setup, err
+	}
+	node, captured, err := capture.Replay(root)
+	if err != nil {
+		return nil, nil, setup, err
+	}
+	setup = v.setup
+	setup.InjectNRI = v.inject.value == "nri"
+	if captured != nil {
+		// The paths decided what was captured, so only the judgement can change.
+		setup = *captured
+		if flags.Changed("runtime") {
+			setup.Runtime = v.setup.Runtime
+		}
+	} else if v.machine == "" {
+		borrowDirectories(root, setup, flags)
+		if v.listen != "" {
+			setup.Readiness = diagnose.AskDriver(ctx, v.listen)
+		}
+	}
+	if setup.Runtime != "" && !diagnose.KnownRuntime(setup.Runtime) {
+		return nil, nil, setup, usagef("--runtime %q is not like containerd://1.7.27 or cri-o://1.34.1", setup.Runtime)
+	}
+	if v.expect != "" {
+		setup.Expect, err = parseExpect(v.expect, node)
+	}
+	return root, node, setup, err
+}
+
+// files opens --root or --simulate for reading beyond sys and dev.
+func (h *hostFlags) files() (*nodefs.FS, error) {
+	if h.machine == "" {
+		return nodefs.Open(h.root)
+	}
+	host, err := h.open()
+	if err != nil {
+		return nil, err
+	}
+	return nodefs.New(host.FS()), nil
+}
+
+// borrowDirectories finds the directories that the driver's pod has at the node's
+// own paths rather than under the root. Only named ones are looked for.
+func borrowDirectories(root *nodefs.FS, setup diagnose.Setup, flags *pflag.FlagSet) {
+	if flags.Changed("kubelet-dir") {
+		root.Borrow(path.Join(setup.KubeletDir, "plugins_registry"))
+		root.Borrow(path.Join(setup.KubeletDir, "plugins", setup.Driver))
+	}
+	if flags.Changed("cdi-dir") {
+		root.Borrow(setup.CDIDir)
+	}
+	if flags.Changed("nri-socket") && setup.NRISocket != "" {
+		root.Borrow(path.Dir(setup.NRISocket))
+	}
+}
+
+func parseExpect(value string, node fs.FS) (int, error) {
+	if value != "max" {
+		n, err := strconv.Atoi(value)
+		if err != nil || n < 0 {
+			return 0, usagef("--expect %q is not a number of devices, or max", value)
+		}
+		return n, nil
+	}
+	name := instancetype.Of(node)
+	n, known := instancetype.MaxEFA(name)
+	if !known {
+		return 0, usagef("--expect max: no maximum is known for instance type %q; give a number", name)
+	}
+	return n, nil
+}

@@ -1,0 +1,92 @@
+package diagnose
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/instancetype"
+)
+
+// Layer is a group of checks. Each rests on those before it.
+type Layer string
+
+// The layers, from the bottom up.
+const (
+	HardwareLayer Layer = "hardware"
+	HostLayer     Layer = "host"
+	RuntimeLayer  Layer = "runtime"
+	NetworkLayer  Layer = "network"
+)
+
+// NodeLayers are the layers that a node's own files tell of.
+var NodeLayers = []Layer{HardwareLayer, HostLayer, RuntimeLayer}
+
+// Report is the outcome of checking some layers.
+type Report struct {
+	Layers []Layer `json:"layers"`
+	// FirstBroken is the lowest layer with an error.
+	FirstBroken Layer            `json:"firstBrokenLayer,omitempty"`
+	Findings    []LayeredFinding `json:"findings"`
+}
+
+// LayeredFinding is a finding and the layer that it came from.
+type LayeredFinding struct {
+	finding.Finding
+	Layer Layer `json:"layer"`
+}
+
+// Node checks those of [NodeLayers] that are in layers.
+func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
+	report := Report{Findings: []LayeredFinding{}}
+	if len(layers) == 0 {
+		return report, nil
+	}
+	s, err := device.FromFS(fsys).Scan()
+	if err != nil {
+		return report, err
+	}
+	if slices.Contains(layers, HardwareLayer) {
+		report.Add(HardwareLayer, Hardware(s, Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}))
+	}
+	if slices.Contains(layers, HostLayer) {
+		report.Add(HostLayer, Host(fsys, s))
+	}
+	if slices.Contains(layers, RuntimeLayer) {
+		report.Add(RuntimeLayer, Runtime(fsys, s, setup))
+	}
+	return report, nil
+}
+
+// Add appends the next layer up.
+func (r *Report) Add(layer Layer, findings []finding.Finding) {
+	r.Layers = append(r.Layers, layer)
+	if r.FirstBroken == "" && finding.AnyError(findings) {
+		r.FirstBroken = layer
+	}
+	for _, f := range findings {
+		r.Findings = append(r.Findings, LayeredFinding{f, layer})
+	}
+}
+
+// Print writes the report for a person.
+func (r Report) Print(w io.Writer) error {
+	var out []byte
+	for _, layer := range r.Layers {
+		var findings []finding.Finding
+		for _, f := range r.Findings {
+			if f.Layer == layer {
+				findings = append(findings, f.Finding)
+			}
+		}
+		out = fmt.Appendf(out, "%s: %s\n%s", layer, finding.Summary(findings), finding.List(findings, "  "))
+	}
+	if r.FirstBroken != "" {
+		out = fmt.Appendf(out, "\nThe first broken layer is %s.\n", r.FirstBroken)
+	}
+	_, err := w.Write(out)
+	return err
+}

@@ -1,0 +1,68 @@
+package nodefs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricwire/fabricwire/internal/hostfs"
+)
+
+// LiveSocket is the content of a file that, in a copy of a node, stands for a
+// socket with a listener.
+const LiveSocket = "listening"
+
+// Prober is a file system that can try its sockets.
+type Prober interface {
+	Listening(name string) (bool, error)
+}
+
+// Listening reports whether a process listens on the Unix socket name. A socket
+// file outlives its process, so only a connection tells. Nothing is sent.
+func Listening(fsys fs.FS, name string) (bool, error) {
+	prober, ok := fsys.(Prober)
+	if !ok {
+		prober = New(fsys)
+	}
+	return prober.Listening(name)
+}
+
+// Listening implements [Prober].
+func (f *FS) Listening(name string) (bool, error) {
+	found, err := f.find(name, true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	m, rest := f.route(found.Name)
+	if found.Info.Mode()&fs.ModeSocket == 0 || m.root == nil {
+		return hostfs.Optional(f, name) == LiveSocket, nil
+	}
+	// An address holds 107 bytes, which a root's prefix can overrun.
+	file, err := m.root.OpenFile(rest, unix.O_PATH, 0)
+	if err != nil {
+		return false, pathError(name, err)
+	}
+	defer func() { _ = file.Close() }()
+	conn, err := net.DialTimeout("unix", fmt.Sprintf("/proc/self/fd/%d", file.Fd()), 5*time.Second)
+	if err == nil {
+		return true, conn.Close()
+	}
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ECONNREFUSED:
+		return false, nil
+	case syscall.EAGAIN: // its backlog is full
+		return true, nil
+	case 0:
+		return false, pathError(name, err)
+	default:
+		return false, pathError(name, errno)
+	}
+}
