@@ -300,16 +300,17 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - node
-            - --root=/host
-            - --driver-name=fabricwire.io
-            - "--kubelet-dir=/var/lib/kubelet"
-            - "--cdi-dir=/var/run/cdi"
-            - "--nri-socket=/var/run/nri/nri.sock"
-            - --inject=cdi
             - --memlock=unlimited
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
-            - --listen=:9464
           env:
+            # Variables rather than flags, so that doctor and capture get them under `kubectl exec`.
+            - {name: FABRICWIRE_ROOT, value: /host}
+            - {name: FABRICWIRE_DRIVER_NAME, value: "fabricwire.io"}
+            - {name: FABRICWIRE_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: FABRICWIRE_CDI_DIR, value: "/var/run/cdi"}
+            - {name: FABRICWIRE_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: FABRICWIRE_INJECT, value: "cdi"}
+            - {name: FABRICWIRE_LISTEN, value: ":9464"}
             - name: FABRICWIRE_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
@@ -351,6 +352,9 @@ spec:
             - {name: nri, mountPath: "/var/run/nri"}
             - {name: plugin, mountPath: "/var/lib/kubelet/plugins/fabricwire.io"}
             - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
+            - {name: view-0, mountPath: "/host/var/log/cloud-init-output.log", readOnly: true}
+            - {name: view-1, mountPath: "/host/etc/containerd", readOnly: true}
+            - {name: view-2, mountPath: "/host/var/lib/kubelet/device-plugins", readOnly: true}
       volumes:
         - name: sys
           hostPath: {path: "/sys", type: Directory}
@@ -366,6 +370,12 @@ spec:
           hostPath: {path: "/var/lib/kubelet/plugins/fabricwire.io", type: DirectoryOrCreate}
         - name: plugins-registry
           hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        - name: view-0
+          hostPath: {path: "/var/log/cloud-init-output.log", type: FileOrCreate}
+        - name: view-1
+          hostPath: {path: "/etc/containerd", type: DirectoryOrCreate}
+        - name: view-2
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
 
 ---
 # Source: fabricwire/templates/controller-deployment.yaml

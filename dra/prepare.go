@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -26,7 +28,9 @@ var errExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so
 func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
+		start := time.Now()
 		devices, err := s.prepare(ctx, claim)
+		metrics.Prepare.Observe(start, err)
 		if err != nil {
 			err = fmt.Errorf("claim %s/%s: %w", claim.Namespace, claim.Name, access.Explain(err))
 			klog.FromContext(ctx).Error(err, "Refused a claim")
@@ -119,7 +123,9 @@ func (s kubeletService) UnprepareResourceClaims(ctx context.Context, claims []ku
 	results := map[types.UID]error{}
 	err := s.store.With(func(ledger *grant.Ledger) error {
 		for _, claim := range claims {
+			start := time.Now()
 			results[claim.UID] = access.Explain(s.release(ledger, string(claim.UID)))
+			metrics.Unprepare.Observe(start, results[claim.UID])
 			klog.FromContext(ctx).V(1).Info("Unprepared a claim", "claim", claim.String(), "err", results[claim.UID])
 		}
 		return nil

@@ -11,6 +11,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/fabricwire/fabricwire/internal/metrics"
 )
 
 // hookTimeout leaves room within the runtime's 2 s, after which it would drop
@@ -66,7 +68,8 @@ func (s *session) Synchronize(_ context.Context, pods []*api.PodSandbox, contain
 }
 
 // CreateContainer gives a holder what it lacks.
-func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec *api.Container) (_ *api.ContainerAdjustment, _ []*api.ContainerUpdate, err error) {
+	defer func(start time.Time) { metrics.NRI.Observe(start, err) }(time.Now())
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
 	c := describe(pod, spec, s.showsCDINames.Load())

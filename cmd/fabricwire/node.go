@@ -53,7 +53,7 @@ func newNodeCommand() *cobra.Command {
 	flags.IntVar(&f.driver.Shares, "shares", 1, "`number` of claims that may hold one card at once, with no isolation; Neuron devices are never shared")
 	flags.BoolVar(&f.driver.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
-	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz and /readyz, such as :9464")
+	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz, /readyz and /metrics, such as :9464")
 	return cmd
 }
 
@@ -107,6 +107,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /healthz", probe.Handler(driver.Live))
 	routes.Handle("GET /readyz", probe.Handler(func(context.Context) error { return driver.Ready() }))
+	routes.Handle("GET /metrics", driver.Metrics())
 	if err = probe.Serve(ctx, f.listen, routes); err != nil {
 		stop()
 	}

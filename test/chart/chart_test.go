@@ -137,10 +137,31 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 		if got := writableHostPaths(t, pod); !slices.Equal(got, c.paths) {
 			t.Errorf("with %s the driver may write to %q, want %q", c.values, got, c.paths)
 		}
+		flags := pod.Containers[0].Args
+		for _, twin := range pod.Containers[0].Env {
+			flags = append(flags, "--"+strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(twin.Name, "FABRICWIRE_"), "_", "-"))+"="+twin.Value)
+		}
 		for _, arg := range c.args {
-			if !slices.Contains(pod.Containers[0].Args, arg) {
-				t.Errorf("with %s, %q is not among %q", c.values, arg, pod.Containers[0].Args)
+			if !slices.Contains(flags, arg) {
+				t.Errorf("with %s, %q is not among %q", c.values, arg, flags)
 			}
+		}
+	}
+}
+
+func TestViewsOfTheHostAreFewAndCanBeTurnedOff(t *testing.T) {
+	for values, want := range map[string][]string{
+		"":                            {"/host/sys", "/host/dev", "/host/var/log/cloud-init-output.log", "/host/etc/containerd", "/host/var/lib/kubelet/device-plugins"},
+		"hostViews: {enabled: false}": {"/host/sys", "/host/dev"},
+	} {
+		var got []string
+		for _, mount := range driverPod(t, values).Spec.Containers[0].VolumeMounts {
+			if strings.HasPrefix(mount.MountPath, "/host") && mount.ReadOnly {
+				got = append(got, mount.MountPath)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with %q the driver sees %q, want %q", values, got, want)
 		}
 	}
 }

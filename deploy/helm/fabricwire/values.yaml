@@ -41,6 +41,23 @@ paths:
   sys: /sys
   dev: /dev
 
+# Read-only views of the node, through which the driver names a failed EFA installer and doctor checks the runtime.
+# They can hold secrets; see docs/troubleshooting.md. The kubelet makes an empty one where a node lacks it.
+hostViews:
+  enabled: true
+  files: [/var/log/cloud-init-output.log]
+  # For CRI-O, put /etc/crio in the place of /etc/containerd.
+  directories: [/etc/containerd, /var/lib/kubelet/device-plugins]
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: {enabled: false, interval: 30s}
+  alerts: {enabled: false}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: {enabled: false}
+  # Added to all three, for the selectors of Prometheus and Grafana.
+  labels: {}
+
 # In each class's config, memlock and mountProfiles are what its claims get, and the most that they may ask for.
 deviceClasses:
   efa:
@@ -82,7 +99,7 @@ node:
   runAsRoot: false
   # If set, replaces the container's whole securityContext.
   securityContext: {}
-  # Serves the probes.
+  # Serves the probes and /metrics.
   port: 9464
   logVerbosity: 0
   extraArgs: []

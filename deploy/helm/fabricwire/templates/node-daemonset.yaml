@@ -3,6 +3,11 @@
 {{- end }}
 {{- $node := .Values.node }}
 {{- $directories := include "fabricwire.hostDirectories" . | fromYaml }}
+{{- $views := list }}
+{{- if .Values.hostViews.enabled }}
+{{- range .Values.hostViews.files }}{{ $views = append $views (dict "path" (clean .) "type" "FileOrCreate") }}{{ end }}
+{{- range .Values.hostViews.directories }}{{ $views = append $views (dict "path" (clean .) "type" "DirectoryOrCreate") }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -75,12 +80,6 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - node
-            - --root=/host
-            - --driver-name={{ .Values.driverName }}
-            - {{ printf "--kubelet-dir=%s" (clean .Values.paths.kubelet) | quote }}
-            - {{ printf "--cdi-dir=%s" (clean .Values.paths.cdi) | quote }}
-            - {{ printf "--nri-socket=%s" (.Values.paths.nriSocket | default "") | quote }}
-            - --inject={{ .Values.inject }}
             - --memlock={{ include "fabricwire.memlock" .Values.memlock }}
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
             {{- if gt (int .Values.shares) 1 }}
@@ -92,7 +91,6 @@ spec:
             {{- if not .Values.claimStatus }}
             - --claim-status=false
             {{- end }}
-            - --listen=:{{ $node.port }}
             {{- with $node.logVerbosity }}
             - -v={{ . }}
             {{- end }}
@@ -100,6 +98,14 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            # Variables rather than flags, so that doctor and capture get them under `kubectl exec`.
+            - {name: FABRICWIRE_ROOT, value: /host}
+            - {name: FABRICWIRE_DRIVER_NAME, value: {{ quote .Values.driverName }}}
+            - {name: FABRICWIRE_KUBELET_DIR, value: {{ clean .Values.paths.kubelet | quote }}}
+            - {name: FABRICWIRE_CDI_DIR, value: {{ clean .Values.paths.cdi | quote }}}
+            - {name: FABRICWIRE_NRI_SOCKET, value: {{ .Values.paths.nriSocket | default "" | quote }}}
+            - {name: FABRICWIRE_INJECT, value: {{ quote .Values.inject }}}
+            - {name: FABRICWIRE_LISTEN, value: ":{{ $node.port }}"}
             - name: FABRICWIRE_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
@@ -136,6 +142,9 @@ spec:
             {{- range $name, $path := $directories }}
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
             {{- end }}
+            {{- range $i, $view := $views }}
+            - {name: view-{{ $i }}, mountPath: {{ printf "/host%s" $view.path | quote }}, readOnly: true}
+            {{- end }}
       volumes:
         - name: sys
           hostPath: {path: {{ quote .Values.paths.sys }}, type: Directory}
@@ -146,4 +155,8 @@ spec:
         {{- range $name, $path := $directories }}
         - name: {{ $name }}
           hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- range $i, $view := $views }}
+        - name: view-{{ $i }}
+          hostPath: {path: {{ quote $view.path }}, type: {{ $view.type }}}
         {{- end }}

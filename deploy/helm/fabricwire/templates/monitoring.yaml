@@ -1,0 +1,47 @@
+{{- define "fabricwire.monitoringMetadata" -}}
+name: {{ include "fabricwire.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "fabricwire.labels" . | nindent 2 }}
+  {{- with .Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.monitoring.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "fabricwire.monitoringMetadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "fabricwire.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: node
+  podMetricsEndpoints:
+    - port: http
+      interval: {{ .Values.monitoring.podMonitor.interval }}
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}
+{{- if .Values.monitoring.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "fabricwire.monitoringMetadata" . | nindent 2 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "fabricwire.monitoringMetadata" . | nindent 2 }}
+    {{- if not (hasKey .Values.monitoring.labels "grafana_dashboard") }}
+    grafana_dashboard: "1"
+    {{- end }}
+data:
+  fabricwire.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,1 @@
+../helm/fabricwire/files/alerts.yaml
