@@ -62,6 +62,8 @@ type rig struct {
 	api     *fake.Clientset
 	service drapb.DRAPluginClient
 	halt    func()
+	// tune changes the options of later boots.
+	tune func(*Options)
 }
 
 func newRig(t *testing.T) *rig {
@@ -84,11 +86,15 @@ func (r *rig) boot(podUID string) {
 	host, err := device.Open(r.dir)
 	must(r.t, err)
 	ctx, stop := context.WithCancel(context.Background())
-	d, err := Start(ctx, Options{
+	options := Options{
 		Host: host, Client: r.api, DriverName: driverName, NodeName: "node", PodUID: podUID,
 		KubeletDir: r.dir, CDIDir: filepath.Join(r.dir, "cdi"), Memlock: 1 << 16,
 		MountProfiles: map[string][]cdi.Mount{"efa": {{HostPath: "/opt/amazon/efa", ContainerPath: "/opt/efa"}}},
-	})
+	}
+	if r.tune != nil {
+		r.tune(&options)
+	}
+	d, err := Start(ctx, options)
 	must(r.t, err)
 	conn, err := grpc.NewClient("unix:"+d.layout.serviceSocket(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(r.t, err)
@@ -99,6 +105,13 @@ func (r *rig) boot(podUID string) {
 		must(r.t, d.Wait())
 	})
 	r.t.Cleanup(r.halt)
+}
+
+func (r *rig) restartWith(tune func(*Options)) {
+	r.t.Helper()
+	r.halt()
+	r.tune = tune
+	r.boot("tuned")
 }
 
 // claim makes an allocated claim from "request=device" pairs, and a pod whose
@@ -228,7 +241,7 @@ func (r *rig) leftovers() []string {
 func (r *rig) awaitEvent(reason, text string) {
 	r.t.Helper()
 	eventually(r.t, "the Event "+reason+": "+text, func() bool {
-		list, _ := r.api.CoreV1().Events("ml").List(r.t.Context(), metav1.ListOptions{})
+		list, _ := r.api.CoreV1().Events("").List(r.t.Context(), metav1.ListOptions{})
 		return slices.ContainsFunc(list.Items, func(e corev1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, text) })
 	})
 }

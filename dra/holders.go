@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -98,11 +99,12 @@ func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) (
 			return nil, err
 		}
 		// This is the last moment at which a stale number can be caught.
-		if dev, _ := host.Find(h.Device); !d.options.Host.Current(dev) {
+		dev, _ := host.Find(h.Device)
+		if !d.options.Host.Current(dev) {
 			return nil, fmt.Errorf("device %s has just changed; the kubelet will retry", h.Device)
 		}
 		// A second pod on a prepared claim never passes through Prepare.
-		if host.ExclusiveNetns && !c.HostNetwork {
+		if host.ExclusiveNetns && !c.HostNetwork && dev.Type != device.Neuron {
 			return nil, errExclusiveNetns
 		}
 		all = append(all, edits)

@@ -91,7 +91,7 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if err := d.runtimeErr(); err != nil && g.ViaNRI {
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
-	if d.inventory.Current().Host.ExclusiveNetns {
+	if host := d.inventory.Current().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
 		for _, user := range g.Pods {
 			pod, err := d.options.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
 			if err != nil {
@@ -103,6 +103,13 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 		}
 	}
 	return g, d.checkWhole(ctx, claim, g)
+}
+
+func holdsVerbs(g *grant.Grant, host device.Snapshot) bool {
+	return slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool {
+		dev, found := host.Find(h.Device)
+		return found && dev.Type != device.Neuron
+	})
 }
 
 // book records a grant before any spec names it, so that a crash leaves no spec without an owner.

@@ -105,7 +105,7 @@ func leftOut(states []health.State, got map[string]bool, filtered bool) []string
 			continue
 		}
 		if s.Healthy() {
-			s.Reason = "it was not published when the claim was allocated"
+			s.Reason = "it was not on offer, or had no free share, when the claim was allocated"
 		}
 		missing = append(missing, fmt.Sprintf("%s (%s)", s.Name, s.Reason))
 	}

@@ -86,3 +86,11 @@ func TestOnlyARiseInLostCommandsCountsAgainstACard(t *testing.T) {
 	tracker.Count("d0", 8, time.Unix(30, 0))
 	play(t, &tracker, step{31, "U", "d0:device-unresponsive"}, step{331, "U", "d0"})
 }
+
+func TestALostNeuronDeviceStaysListedThoughItHasNoAddress(t *testing.T) {
+	var tracker Tracker
+	if states, _ := tracker.Observe(device.Snapshot{Devices: []device.Device{{Name: "neuron-0", Type: device.Neuron}}}, time.Unix(0, 0)); !states[0].Healthy() {
+		t.Errorf("a device without ports is %+v", states[0])
+	}
+	play(t, &tracker, step{1, "", "neuron-0:device-lost"})
+}

@@ -1,0 +1,28 @@
+package dra
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+func TestNeuronDevicesAreServedWhateverTheRDMANetnsMode(t *testing.T) {
+	r := newRig(t)
+	must(t, simulate.AddNeuron(r.dir, 0, simulate.NeuronMajor))
+	must(t, os.WriteFile(filepath.Join(r.dir, "sys/module/ib_core/parameters/netns_mode"), []byte("N\n"), 0o644))
+	r.restartWith(func(o *Options) { o.Host.IncludeNeuron() })
+
+	names := r.names(r.claim("model", "r=neuron-0"), "")
+	edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
+	must(t, err)
+	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits) != want {
+		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits), want)
+	}
+	if refusal := r.ask(r.claim("both", "a=neuron-0", "b="+card0))[0].GetError(); !strings.Contains(refusal, "netns mode is exclusive") {
+		t.Errorf("a claim with an EFA is answered with %q", refusal)
+	}
+}
