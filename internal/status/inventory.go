@@ -32,13 +32,25 @@ type inventory struct {
 	blind      bool
 	// accelerators are the driver's devices that no column counts.
 	accelerators map[string][]string
-	// holders gives a claim for each allocated device, and requested what pods
+	// holders gives what claims hold, and requested what pods
 	// ask of a device plugin. Each is nil if the user may not read it.
-	holders   map[string]map[string]string
+	holders   map[string]holdings
 	requested map[string]int
 
 	mu         sync.Mutex
 	notChecked []string
+}
+
+// sharesCapacity limits the holders of a shared device.
+const sharesCapacity = "shares"
+
+// holdings are a node's allocated devices, by name.
+type holdings map[string]holding
+
+type holding struct {
+	// claim is one of those that hold the device.
+	claim  string
+	shares int64
 }
 
 // gather reads each kind of object once, all at the same time. It shows the
@@ -131,7 +143,7 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 }
 
 func (inv *inventory) readClaims(ctx context.Context) error {
-	holders := map[string]map[string]string{}
+	holders := map[string]holdings{}
 	claims := readiness.Select[*resourceapi.ResourceClaim]("ResourceClaims", inv.sources.Client.ResourceV1().ResourceClaims(""), "", "")
 	_, err := claims.Each(ctx, func(claim *resourceapi.ResourceClaim) {
 		if claim.Status.Allocation == nil {
@@ -144,9 +156,10 @@ func (inv *inventory) readClaims(ctx context.Context) error {
 			}
 			// A pool has its node's name.
 			if holders[result.Pool] == nil {
-				holders[result.Pool] = map[string]string{}
+				holders[result.Pool] = holdings{}
 			}
-			holders[result.Pool][result.Device] = name
+			taken := result.ConsumedCapacity[sharesCapacity]
+			holders[result.Pool][result.Device] = holding{name, holders[result.Pool][result.Device].shares + taken.Value()}
 		}
 	})
 	if err == nil {
@@ -203,7 +216,7 @@ func (inv *inventory) readPlugins(ctx context.Context, namespace string) error {
 func (inv *inventory) allocated(node string) int {
 	count := len(inv.holders[node])
 	for _, name := range inv.accelerators[node] {
-		if inv.holders[node][name] != "" {
+		if _, held := inv.holders[node][name]; held {
 			count--
 		}
 	}

@@ -126,7 +126,7 @@ func (q *podQuestion) seeSlice(node string, slice *resourceapi.ResourceSlice) {
 }
 
 // consider files a node under its obstacle.
-func (q *podQuestion) consider(node readiness.Node, row Node, holders map[string]string) {
+func (q *podQuestion) consider(node readiness.Node, row Node, holders holdings) {
 	p := q.placement
 	if p == nil {
 		return
@@ -140,7 +140,7 @@ func (q *podQuestion) consider(node readiness.Node, row Node, holders map[string
 	p.obstacles[i].Nodes = append(p.obstacles[i].Nodes, node.Name)
 }
 
-func (p *placement) obstacle(node readiness.Node, row Node, holders map[string]string) Obstacle {
+func (p *placement) obstacle(node readiness.Node, row Node, holders holdings) Obstacle {
 	for _, claim := range slices.Sorted(maps.Keys(p.pinned)) {
 		if p.pinned[claim] != node.Name {
 			return Obstacle{Cause: "is not where claim " + claim + " is allocated", distance: excluded}

@@ -127,6 +127,21 @@ func TestWhatTheUserMayNotReadIsNotGuessed(t *testing.T) {
 	}
 }
 
+func TestSharedDeviceIsFreeUntilItsSharesAreTaken(t *testing.T) {
+	for taken, want := range map[int]string{1: "shared has enough free devices", 2: "shared has 0 free of the 1 needed"} {
+		published := slice("shared", "efa")
+		published.Spec.Devices[0].Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{"shares": {Value: resource.MustParse("2")}}
+		client := cluster(t, node("shared", ""), published,
+			decode[resourceapi.ResourceClaim](t, "{metadata: {name: others}, status: {allocation: {devices: {results: ["+
+				strings.Repeat("{driver: fabricwire.io, pool: shared, device: pci-0, consumedCapacity: {shares: 1}},", taken)+"]}}}}"),
+			decode[corev1.Pod](t, "{metadata: {name: p, namespace: ns}, status: {phase: Pending}, spec: {resourceClaims: [resourceClaimName: c]}}"),
+			decode[resourceapi.ResourceClaim](t, "{metadata: {name: c, namespace: ns}, spec: {devices: {requests: [exactly: {deviceClassName: efa, count: 1}]}}}"))
+		if got := printed(t, client, Options{Pod: types.NamespacedName{Namespace: "ns", Name: "p"}}); !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
 func TestWhyAPodWaits(t *testing.T) {
 	const (
 		claimed = "resourceClaims: [{name: a, resourceClaimName: c}]"
