@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 )
 
@@ -67,6 +68,9 @@ func (p *Process) launch(t T) {
 	// The program may outlive the subtest that restarts it.
 	cmd := exec.CommandContext(context.Background(), p.command[0], p.command[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
+	if strings.HasPrefix(p.name, "kube") {
+		cmd.Env = append(os.Environ(), "GOGC=300") // A lab is short of processors, not of memory.
+	}
 	must(t, cmd.Start())
 	exited := make(chan struct{})
 	go func() {

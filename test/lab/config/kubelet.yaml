@@ -20,6 +20,9 @@ imageGCHighThresholdPercent: 100
 localStorageCapacityIsolation: false
 crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 nodeStatusUpdateFrequency: 2s
+# A failed prepare is retried only at the next sync. One fails whenever the kubelet asks for a claim
+# before the Node authorizer has seen its pod.
+syncFrequency: 3s
 runtimeRequestTimeout: 10m
 kubeAPIQPS: 500
 kubeAPIBurst: 500

@@ -23,9 +23,12 @@ spec:
   variables:
     - name: claim
       expression: 'has(dyn(object.spec).spec) ? dyn(object.spec).spec : dyn(object.spec)'
+    # An empty list arrives as null.
+    - name: requests
+      expression: variables.claim.?devices.?requests.orValue(dyn([]))
   validations:
     - expression: >-
-        variables.claim.?devices.?requests.orValue([]).all(r,
+        dyn(variables.requests) == null || dyn(variables.requests).all(r,
           r.?exactly.?deviceClassName.orValue("") != "umad.fabricwire.io" &&
           r.?firstAvailable.orValue([]).all(s, s.deviceClassName != "umad.fabricwire.io"))
       messageExpression: >-
