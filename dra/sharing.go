@@ -16,7 +16,7 @@ import (
 const sharesCapacity resourceapi.QualifiedName = "shares"
 
 const sharingUnavailable = "--shares has no effect and each card serves one claim, because this cluster lacks consumable capacity; " +
-	"upgrade to Kubernetes 1.36, or turn on the feature gate DRAConsumableCapacity in the API server, scheduler and kubelet, and restart the driver"
+	"use Kubernetes 1.36 or later with the feature gate DRAConsumableCapacity on, and restart the driver"
 
 // withShares lets up to n claims hold each verbs device. A Neuron core serves
 // one process, so those devices stay exclusive.
@@ -67,7 +67,7 @@ func sharingSurprises(g *grant.Grant, others []*grant.Grant) []string {
 		// Older schedulers fill a request for several cards with shares of one.
 		if slices.ContainsFunc(g.Holdings[:i], func(before grant.Holding) bool { return before.Request == h.Request && before.Device == h.Device }) {
 			surprises = append(surprises, fmt.Sprintf("request %s of claim %s got %s more than once, and so fewer cards than it asked for; "+
-				"give the claim the constraint distinctAttribute: resource.kubernetes.io/pciBusID", h.Request, g, h.Device))
+				"upgrade Kubernetes, or give the claim the constraint distinctAttribute: resource.kubernetes.io/pciBusID", h.Request, g, h.Device))
 		}
 		// Once sharing is off, the scheduler takes a card with only shares on it for free.
 		shares := func(held grant.Holding) bool { return held.Device == h.Device && held.ShareID != "" && !held.Admin }
