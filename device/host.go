@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -29,12 +30,16 @@ type Host struct {
 	hung sync.Map
 	// managers caches, by PCI address, whether a function manages NVLink.
 	managers sync.Map
+	// crowded holds the names that have fitted several verbs devices at once.
+	crowded sync.Map
+	// served holds, by name, the Type of each function that has had a verbs device.
+	served sync.Map
 }
 
 // Open returns the host whose sys and dev directories lie under dir. No link is
 // followed out of dir.
 func Open(dir string) (*Host, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := filepath.Abs(cmp.Or(dir, "/"))
 	if err != nil {
 		return nil, fmt.Errorf("open host root: %w", err)
 	}
@@ -45,6 +50,12 @@ func Open(dir string) (*Host, error) {
 			return nil, fmt.Errorf("open host root: %w", err)
 		}
 		fsys = root.FS()
+	}
+	if _, err := fs.Stat(fsys, "sys"); err != nil {
+		// It would pass for a host without devices, and cost a good spec its place.
+		if _, err := fs.Stat(fsys, "class"); err == nil {
+			return nil, fmt.Errorf("open host root: %s is a sysfs; give the directory that holds sys and dev", dir)
+		}
 	}
 	h := FromFS(fsys)
 	h.dir = dir

@@ -16,8 +16,14 @@ func functionName(address string) string {
 	return "pci-" + notLabel.ReplaceAllString(address, "-")
 }
 
-// secondName names a device that shares its parent with an earlier one.
-func secondName(d Device) string { return label(d.Name + "-" + d.IBName) }
+// distinctName adds the verbs name where several devices have had one parent.
+// None of them keeps the plain name, which would pass to another if it went.
+func (h *Host) distinctName(d Device) string {
+	if _, crowded := h.crowded.Load(d.Name); crowded {
+		return label(d.Name + "-" + d.IBName)
+	}
+	return d.Name
+}
 
 // label makes a DNS label of s. Where that loses something, a hash keeps
 // eth0.100 apart from eth0-100.

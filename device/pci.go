@@ -98,7 +98,12 @@ func (h *Host) scanBus(s *Snapshot, seen map[string]bool) error {
 			continue // a bridge
 		}
 		pci := h.readPCI(dir)
+		// Nothing marks an Ethernet function as able to do RoCE but that it has done so.
+		earlier, _ := h.served.Load(functionName(address))
+		kind, served := earlier.(Type)
 		switch amazon := pci.VendorID == amazonVendor; {
+		case served:
+			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, kind))
 		case amazon && strings.HasPrefix(pci.DeviceID, "0xefa"):
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, EFA))
 		case strings.HasPrefix(class, "0x0207"), strings.HasPrefix(class, "0x0c06"):
@@ -148,12 +153,13 @@ func (h *Host) managesNVLink(address, dir string) (bool, error) {
 		return known == true, nil
 	}
 	vpd, err := hostfs.Bytes(h.fsys, dir+"/vpd", vpdLimit)
-	if errors.Is(err, fs.ErrPermission) {
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
 		return false, err
 	}
 	manager := bytes.Contains(vpd, []byte("SW_MNG"))
-	if err == nil {
-		h.managers.Store(address, manager)
-	}
+	h.managers.Store(address, manager)
 	return manager, nil
 }

@@ -43,15 +43,21 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 	}
 	nodes := h.indexNodes()
 	seen := map[string]bool{}
-	for _, ibName := range ibNames {
-		d, fault := h.readWithTimeout(ibName, nodes)
-		if seen[d.Name] {
-			d.Name = secondName(d)
+	devices, faults := make([]Device, len(ibNames)), make([]*fault, len(ibNames))
+	for i, ibName := range ibNames {
+		devices[i], faults[i] = h.readWithTimeout(ibName, nodes)
+		if seen[devices[i].Name] {
+			h.crowded.Store(devices[i].Name, true)
 		}
-		seen[d.Name] = true
-		if fault != nil {
+		seen[devices[i].Name] = true
+	}
+	for i, d := range devices {
+		if d.Name = h.distinctName(d); faults[i] == nil && d.Address != "" {
+			h.served.Store(d.Name, d.Type)
+		}
+		if fault := faults[i]; fault != nil {
 			s.Skipped = append(s.Skipped, Skipped{
-				Name: d.Name, Type: d.Type, IBName: ibName, PCI: d.PCI, Code: fault.code, Reason: fault.reason,
+				Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Code: fault.code, Reason: fault.reason,
 			})
 			continue
 		}
@@ -177,7 +183,7 @@ func (h *Host) describe(d *Device, nodes nodeIndex) *fault {
 				return nvlinkFault
 			}
 			if err != nil {
-				d.Warning = fmt.Sprintf("could not check whether it manages NVLink (%v); run as root to check", err)
+				d.Warning = fmt.Sprintf("could not check whether it manages NVLink (%v)", err)
 			}
 		}
 	}
@@ -212,8 +218,7 @@ func (h *Host) unchanged(d Device) bool {
 		return h.sameNeuron(d.Nodes[0])
 	}
 	now, failure := h.identify(d.IBName)
-	current := failure == nil && now.SysPath == d.SysPath &&
-		(d.Name == now.Name || d.Name == secondName(now))
+	current := failure == nil && now.SysPath == d.SysPath && d.Name == h.distinctName(now)
 	for _, node := range d.Nodes {
 		current = current && h.owns(d.IBName, uverbsClass, node)
 	}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -207,14 +208,38 @@ func (f interceptFS) Open(name string) (fs.File, error) {
 }
 
 func TestAnUnreadableVPDIsAWarningAndNotAPass(t *testing.T) {
-	s := scan(t, FromFS(interceptFS{machine(t, "infiniband").FS(), func(name string) error {
-		if strings.HasSuffix(name, "/vpd") {
-			return fs.ErrPermission
+	for _, cause := range []error{fs.ErrPermission, syscall.EIO} {
+		s := scan(t, FromFS(interceptFS{machine(t, "infiniband").FS(), func(name string) error {
+			if strings.HasSuffix(name, "/vpd") {
+				return cause
+			}
+			return nil
+		}}))
+		if len(s.Devices) != 12 || !strings.Contains(s.Devices[0].Warning, "NVLink") {
+			t.Errorf("%v: got %+v", cause, s)
 		}
-		return nil
-	}}))
-	if len(s.Devices) != 12 || !strings.Contains(s.Devices[0].Warning, "NVLink") {
-		t.Errorf("got %+v", s)
+	}
+}
+
+func TestANameNeverPassesToAnotherDeviceOfTheSameFunction(t *testing.T) {
+	m := machine(t, "roce")
+	m.NICs[1].Function = m.NICs[0].Function
+	h, dir := onDisk(t, m)
+	before := scan(t, h).Devices
+	must(t, simulate.Remove(dir, m.NICs[0]))
+	after := scan(t, h)
+	if _, found := after.Find(before[0].Name); found || after.Devices[0].Name != before[1].Name || !h.Current(before[1]) {
+		t.Errorf("before: %+v\nafter: %+v", before, after.Devices)
+	}
+}
+
+func TestARoCEFunctionThatLosesItsVerbsDeviceIsExplained(t *testing.T) {
+	m := machine(t, "roce")
+	h, dir := onDisk(t, m)
+	scan(t, h)
+	must(t, simulate.Remove(dir, m.NICs[0]))
+	if s := scan(t, h).Skipped; len(s) != 1 || s[0].Code != UverbsMissing || s[0].Type != RoCE {
+		t.Errorf("skipped %+v", s)
 	}
 }
 

@@ -189,7 +189,7 @@ func (d *Driver) Ready() error {
 		return err
 	}
 	if !d.published.Load() {
-		return errors.New("devices are not published yet: they are still appearing, or the API server has not answered")
+		return errors.New("devices are not published yet: they are still appearing, or the API server has not accepted them")
 	}
 	if d.options.InjectNRI {
 		return d.runtimeErr()

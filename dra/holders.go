@@ -43,6 +43,7 @@ func (s holders) Edits(ctx context.Context, c nri.Container) (cdi.Edits, error) 
 		return cdi.Edits{}, err
 	}
 	var all []cdi.Edits
+	viaNRI := true
 	for _, ref := range refs {
 		g := grantOf(grants, ref, c)
 		switch {
@@ -51,7 +52,7 @@ func (s holders) Edits(ctx context.Context, c nri.Container) (cdi.Edits, error) 
 			if err != nil {
 				return cdi.Edits{}, fmt.Errorf("claim %s: %w", g, err)
 			}
-			all = append(all, edits...)
+			all, viaNRI = append(all, edits...), viaNRI && g.ViaNRI
 		case damaged:
 			return cdi.Edits{}, errors.New("claim state on this node is damaged, and is rebuilt once the API server answers")
 		case ref.uid != "":
@@ -60,6 +61,7 @@ func (s holders) Edits(ctx context.Context, c nri.Container) (cdi.Edits, error) 
 		// A claim known only by name may be another driver's.
 	}
 	edits := grant.Merge(all...)
+	edits.ViaNRI = viaNRI
 	edits.Memlock = s.memlock.Limit(c, edits.Memlock)
 	return edits, nil
 }

@@ -66,6 +66,9 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	if err != nil {
 		return nil, err
 	}
+	if err := d.runtimeErr(); err != nil && g.ViaNRI {
+		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
+	}
 	d.statusDue(g)
 	for _, surprise := range surprises {
 		d.events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
@@ -87,9 +90,6 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	}
 	if err := checkShares(claim, d.options.DriverName); err != nil {
 		return nil, err
-	}
-	if err := d.runtimeErr(); err != nil && g.ViaNRI {
-		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
 	if host := d.inventory.Current().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
 		for _, user := range g.Pods {

@@ -12,6 +12,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -193,5 +194,17 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 	expect(all("broken", true, cards[:3]...), "without pci-0000-a0-1b-0 (")
 	if !slices.Equal(r.leftovers(), nil) {
 		t.Errorf("left behind: %v", r.leftovers())
+	}
+}
+
+func TestAClaimInjectedThroughNRIIsRefusedWhileNRIIsAwayEvenIfAlreadyGranted(t *testing.T) {
+	r := newRig(t)
+	claim := r.claim("job", "a="+card0)
+	g, err := r.grantFor(claim)
+	must(t, err)
+	g.ViaNRI = true
+	must(t, r.store.With(func(ledger *grant.Ledger) error { return ledger.Put(g) }))
+	if got := r.ask(claim)[0].GetError(); !strings.Contains(got, "would start without devices") {
+		t.Errorf("got %q", got)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
@@ -23,6 +24,13 @@ const restoreDelay = 5 * time.Second
 type gatedQueue struct {
 	workqueue.TypedRateLimitingInterface[string]
 	open, quit <-chan struct{}
+	synced     *atomic.Bool
+}
+
+// Forget is how the controller marks a sync that succeeded.
+func (q gatedQueue) Forget(pool string) {
+	q.synced.Store(true)
+	q.TypedRateLimitingInterface.Forget(pool)
 }
 
 func (q gatedQueue) Get() (pool string, shutdown bool) {
@@ -71,7 +79,6 @@ func (d *Driver) publish(ctx context.Context) error {
 				if controller, err = d.startController(klog.NewContext(ctx, logger), resources, onError); err != nil {
 					return err
 				}
-				d.published.Store(true)
 			} else {
 				controller.Update(resources)
 			}
@@ -99,7 +106,7 @@ func (d *Driver) startController(ctx context.Context, resources *resourceslice.D
 		KubeClient:   d.options.Client,
 		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.options.NodeName},
 		Resources:    resources,
-		Queue:        gatedQueue{workqueue.NewTypedRateLimitingQueue(limiter), d.kubelet.first, ctx.Done()},
+		Queue:        gatedQueue{workqueue.NewTypedRateLimitingQueue(limiter), d.kubelet.first, ctx.Done(), &d.published},
 		SyncDelay:    new(restoreDelay),
 		ErrorHandler: onError,
 	})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -64,7 +65,7 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 		if !now.Settled {
 			return errors.New("this node's devices are still appearing; the kubelet will retry")
 		}
-		if missing := leftOut(now.States, got, request.filtered); len(missing) > 0 {
+		if missing := leftOut(now.States, got, request.filtered, claim.CreationTimestamp.Time); len(missing) > 0 {
 			return fmt.Errorf("request %s asks for all devices but got %d of %d, without %s; once the node is sound, delete the pod so that it is allocated again",
 				request.name, len(got), len(got)+len(missing), strings.Join(missing, ", "))
 		}
@@ -86,9 +87,10 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 }
 
 // leftOut describes the devices that belong with those in got. Selectors are not
-// evaluated: under them a device counts only if it has been unhealthy, and is
-// like the others in type and in any PCIe root or NUMA node that they all share.
-func leftOut(states []health.State, got map[string]bool, filtered bool) []string {
+// evaluated: under them a device counts only if it has been unhealthy since the
+// claim was created, and is like the others in type and in any PCIe root or NUMA
+// node that they all share.
+func leftOut(states []health.State, got map[string]bool, filtered bool, created time.Time) []string {
 	held := slices.DeleteFunc(slices.Clone(states), func(s health.State) bool { return !got[s.Name] })
 	strays := func(s health.State, same func(a, b health.State) bool) bool {
 		shared := !slices.ContainsFunc(held, func(h health.State) bool { return !same(h, held[0]) })
@@ -96,10 +98,13 @@ func leftOut(states []health.State, got map[string]bool, filtered bool) []string
 	}
 	var missing []string
 	for _, s := range states {
-		if got[s.Name] || !slices.ContainsFunc(held, func(h health.State) bool { return h.Type == s.Type }) {
+		sameClass := func(h health.State) bool {
+			return h.Type == s.Type || !filtered && inRDMAClass(h.Type) && inRDMAClass(s.Type)
+		}
+		if got[s.Name] || !slices.ContainsFunc(held, sameClass) {
 			continue
 		}
-		if filtered && (!s.EverFailed ||
+		if filtered && (s.Healthy() && !s.Recovered.After(created) ||
 			strays(s, func(a, b health.State) bool { return a.Root == b.Root }) ||
 			strays(s, func(a, b health.State) bool { return reflect.DeepEqual(a.NUMANode, b.NUMANode) })) {
 			continue
@@ -111,3 +116,5 @@ func leftOut(states []health.State, got map[string]bool, filtered bool) []string
 	}
 	return missing
 }
+
+func inRDMAClass(t device.Type) bool { return t != device.EFA && t != device.Neuron }

@@ -2,7 +2,6 @@ package nri
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -38,7 +37,7 @@ func compare(c *api.Container, due cdi.Edits) shortfall {
 		present = append(present, node)
 		// Neuron nodes are often another plugin's, so one counts only in the place of a due one.
 		displaces := slices.ContainsFunc(due.Nodes, func(n device.Node) bool { return n.Path == node.Path })
-		if (displaces || path.Dir(node.Path) == "/dev/infiniband") && !slices.Contains(due.Nodes, node) {
+		if (displaces || strings.HasPrefix(node.Path, "/dev/infiniband/uverbs")) && !slices.Contains(due.Nodes, node) {
 			s.foreign = append(s.foreign, node)
 		}
 	}

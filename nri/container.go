@@ -39,6 +39,7 @@ type Source interface {
 const (
 	MemlockNotRaised = "MemlockNotRaised"
 	DeviceChanged    = "DeviceChanged"
+	ForeignDevices   = "ForeignDevices"
 )
 
 func describe(pod *api.PodSandbox, c *api.Container, showsCDINames bool) Container {

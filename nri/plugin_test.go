@@ -34,6 +34,8 @@ func (*source) Edits(_ context.Context, c Container) (cdi.Edits, error) {
 	switch c.Name {
 	case "holder":
 		return due, nil
+	case "injected":
+		return cdi.Edits{Nodes: due.Nodes, ViaNRI: true}, nil
 	case "late":
 		return cdi.Edits{}, fmt.Errorf("no answer: %w", context.DeadlineExceeded)
 	}
@@ -133,13 +135,14 @@ func TestContainersGetOnlyWhatTheyLackEvenWithTwoPluginsConnected(t *testing.T) 
 		{container("high", "holder", 195, cdi.Unlimited), "0 nodes, 0 mounts, 0 limits"},
 		{container("low", "holder", 195, 65536), "0 nodes, 0 mounts, 0 limits"},
 		{container("stale", "holder", 194, 0), "given /dev/infiniband/uverbs2 (231:194) in place of its own /dev/infiniband/uverbs3 (231:195)"},
+		{container("no-spec", "injected", 194, 0), "1 nodes, 0 mounts, 0 limits"},
 		{container("late", "late", 0, 0), "fabricwire: no answer"},
 	} {
 		if got, err := create(t, runtime, c.container); err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %s, %v; want %s", c.container.GetId(), got, err, c.want)
 		}
 	}
-	if got := slices.Compact(append(first.warned(), second.warned()...)); !slices.Equal(got, []string{"low MemlockNotRaised"}) {
+	if got := slices.Compact(slices.Sorted(slices.Values(append(first.warned(), second.warned()...)))); !slices.Equal(got, []string{"extra ForeignDevices", "low MemlockNotRaised", "no-spec ForeignDevices"}) {
 		t.Errorf("warned of %q", got)
 	}
 }

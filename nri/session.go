@@ -82,9 +82,13 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 		return nil, nil, nil
 	}
 	short := compare(spec, due)
-	if short.stale() {
+	if short.stale() && !due.ViaNRI {
 		return nil, nil, fmt.Errorf("fabricwire: container %s was given %s in place of its own %s; if the devices were just renumbered the kubelet's retry succeeds, "+
 			"otherwise stop whatever else injects those nodes", c.Name, listNodes(short.foreign), listNodes(short.nodes))
+	}
+	if len(short.foreign) > 0 {
+		s.source.Warn(c, ForeignDevices, fmt.Sprintf("container %s also has %s, which it was not granted and others may hold; "+
+			"it is privileged, or another plugin injects them", c.Name, listNodes(short.foreign)))
 	}
 	if message := short.lowMemlock(spec, due); message != "" {
 		s.source.Warn(c, MemlockNotRaised, message)

@@ -35,7 +35,7 @@ func newGenerateCommand() *cobra.Command {
 			"  podman run --device fabricwire.io/device=all IMAGE ibv_devices",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			toStdout, extension := output == "" || output == "-", filepath.Ext(output)
+			toStdout, extension := output == "" || output == "-" || output == "/dev/stdout", filepath.Ext(output)
 			if watch && toStdout {
 				return usagef("--watch needs --output FILE")
 			}

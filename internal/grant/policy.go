@@ -62,8 +62,10 @@ type Policy struct {
 func (p Policy) Terms(class, claim Config) (Terms, error) {
 	ceiling := Config{Memlock: &p.Memlock, MountProfiles: &[]string{}, UMAD: new(false)}.Overlay(class)
 	chosen := ceiling.Overlay(claim)
-	if *chosen.Memlock > *ceiling.Memlock {
-		return Terms{}, fmt.Errorf("memlock %s is above its class's limit, %s; ask for less, or use another class", chosen.Memlock, ceiling.Memlock)
+	// The runtime's own limit can be anything.
+	unbounded := *chosen.Memlock == Inherit && *ceiling.Memlock != Inherit && *ceiling.Memlock != Unlimited
+	if *chosen.Memlock > *ceiling.Memlock || unbounded {
+		return Terms{}, fmt.Errorf("memlock %s is above its class's limit, %s; ask for a size within it, or use another class", chosen.Memlock, ceiling.Memlock)
 	}
 	if *chosen.UMAD && !*ceiling.UMAD {
 		return Terms{}, errors.New("only a DeviceClass may turn on umad; remove it from the claim and use a class that has it")

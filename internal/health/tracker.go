@@ -39,8 +39,8 @@ type State struct {
 	device.Device
 	// Code is empty for a healthy device.
 	Code, Reason string
-	// EverFailed is true if it has been unhealthy since the tracker was made.
-	EverFailed bool
+	// Recovered is when it last became healthy again, if ever.
+	Recovered time.Time
 }
 
 // Healthy reports whether the device may be offered.
@@ -159,6 +159,8 @@ func (r *record) update(state State, now time.Time) {
 	if state.Healthy() && now.Before(r.heldUntil) {
 		state.Code, state.Reason = Flapping, fmt.Sprintf("it keeps failing, and is held back until it has been sound for %s", flapHold)
 	}
-	state.EverFailed = r.EverFailed || r.faulty
+	if state.Recovered = r.Recovered; state.Healthy() && !r.Healthy() {
+		state.Recovered = now
+	}
 	r.State = state
 }

@@ -4,6 +4,7 @@ package rlimit
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -84,6 +85,10 @@ func (m *Guard) Verify(ctx context.Context, c nri.Container, limit uint64) {
 	}()
 }
 
+// refusal is what runc and crun say. Runtimes also quote commands and paths that
+// a pod's author chose, always with a quote or slash, so none may come before it.
+var refusal = regexp.MustCompile("(?i)^[a-z :]*(error setting rlimit type 8|setrlimit `RLIMIT_MEMLOCK`): operation not permitted")
+
 // startOf reads from a pod's status whether c has run, or failed on its limit.
 func startOf(pod *corev1.Pod, c nri.Container) (started, refused bool) {
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -92,12 +97,12 @@ func startOf(pod *corev1.Pod, c nri.Container) (started, refused bool) {
 		}
 		started = status.State.Running != nil && strings.HasSuffix(status.ContainerID, c.ID)
 		// CRI-O fails at creation, and containerd at the start.
-		refused = status.State.Waiting != nil && strings.Contains(status.State.Waiting.Message, "rlimit")
+		refused = status.State.Waiting != nil && status.State.Waiting.Reason == "CreateContainerError" && refusal.MatchString(status.State.Waiting.Message)
 		for _, end := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
 			// With any other reason, the message is the container's own to write.
 			if end != nil && strings.HasSuffix(end.ContainerID, c.ID) {
 				started = end.Reason != "StartError"
-				refused = !started && strings.Contains(end.Message, "error setting rlimit")
+				refused = !started && refusal.MatchString(end.Message)
 			}
 		}
 	}

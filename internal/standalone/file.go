@@ -28,7 +28,7 @@ func Save(path string, spec []byte) error {
 func save(path string, spec []byte) error {
 	info, err := os.Stat(path)
 	if err == nil && !info.Mode().IsRegular() {
-		// Such as /dev/stdout, which must be neither replaced nor removed.
+		// Such as /dev/null or a pipe, which must be neither replaced nor removed.
 		return os.WriteFile(path, spec, specMode)
 	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
