@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -195,6 +196,25 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	} {
 		if out, err := render(t, values); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: want an error with %s, got %v: %.300s", values, want, err, out)
+		}
+	}
+}
+
+func TestAffinityCanBeTurnedOff(t *testing.T) {
+	if affinity := driverPod(t, "node: {affinity: null}").Spec.Affinity; affinity != nil {
+		t.Errorf("the pod still has %v", affinity)
+	}
+}
+
+func TestValuesInTheInstallPageRender(t *testing.T) {
+	page, err := os.ReadFile("../../docs/install.md")
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
+	if err != nil || len(blocks) == 0 {
+		t.Fatalf("the page shows no values (read error: %v)", err)
+	}
+	for _, block := range blocks {
+		if out, err := render(t, string(block[1])); err != nil {
+			t.Errorf("%s: %s", block[1], out)
 		}
 	}
 }

@@ -128,7 +128,7 @@ func (l *Lab) Describe(t T, namespace string) {
 // as lines of "Reason: message".
 func (l *Lab) Events(t T, namespace, object string) string {
 	t.Helper()
-	events, err := l.Client.CoreV1().Events(namespace).List(t.Context(), metav1.ListOptions{})
+	events, err := l.Client.CoreV1().Events(namespace).List(context.WithoutCancel(t.Context()), metav1.ListOptions{})
 	must(t, err)
 	var lines strings.Builder
 	for _, event := range events.Items {

@@ -1,0 +1,89 @@
+// Command demo starts the lab, installs the chart, and shows a restricted pod getting its EFAs.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+func main() {
+	keep := flag.Bool("keep", false, "keep the cluster up for kubectl until interrupted")
+	flag.Parse()
+	log.SetFlags(0)
+	if kit, ok := lab.Inside(); ok {
+		t := &terminal{}
+		l := tour(t, kit)
+		if dir := flag.Arg(0); dir != "" {
+			t.check(offerCluster(l, dir))
+		}
+		return
+	}
+	if err := run(*keep); err != nil {
+		log.Fatalf("demo: %v", err)
+	}
+}
+
+func run(keep bool) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	step("Building what is missing. The first run compiles Kubernetes and containerd, which takes minutes.")
+	kit, err := lab.Prepare(ctx, lab.Options{})
+	if err != nil {
+		return err
+	}
+	var args []string
+	if keep {
+		dir, err := os.MkdirTemp("/tmp", "fabricwire-demo-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		if err := openDoor(ctx, dir); err != nil {
+			return err
+		}
+		args = []string{dir}
+	}
+	if err := lab.Isolate(ctx, kit, args, os.Stdout, os.Stderr); err != nil && ctx.Err() == nil {
+		return err
+	}
+	step("The cluster is gone.")
+	return nil
+}
+
+func step(format string, args ...any) { fmt.Printf("\n==> "+format+"\n", args...) }
+
+// terminal is the lab.T of a program. Its clean-ups run only on a failure, for the logs that they print.
+type terminal struct {
+	cleanups []func()
+	failed   bool
+}
+
+func (*terminal) Context() context.Context        { return context.Background() }
+func (*terminal) Helper()                         {}
+func (*terminal) Logf(format string, args ...any) { log.Printf(format, args...) }
+func (t *terminal) Cleanup(f func())              { t.cleanups = append(t.cleanups, f) }
+func (t *terminal) Failed() bool                  { return t.failed }
+
+func (t *terminal) Fatalf(format string, args ...any) {
+	if !t.failed {
+		t.failed = true
+		for _, cleanup := range slices.Backward(t.cleanups) {
+			cleanup()
+		}
+	}
+	log.Fatalf(format, args...)
+}
+
+func (t *terminal) check(err error) {
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
