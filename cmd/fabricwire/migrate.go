@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -11,16 +12,29 @@ import (
 )
 
 func newMigrateCommand() *cobra.Command {
-	var options migrate.Options
+	var (
+		options  migrate.Options
+		topology topologyFlags
+		aligned  bool
+	)
 	cmd := &cobra.Command{
 		Use:   "migrate FILE",
 		Short: "Print a manifest with claims in place of vpc.amazonaws.com/efa",
 		Long: "Print a manifest with claims in place of vpc.amazonaws.com/efa, and the claim templates that it needs.\n\n" +
 			"Everything else stays byte for byte. Standard error says what changes for the job, and what was left alone\n" +
 			"and why. - is standard input.",
-		Example: "  fabricwire migrate job.yaml > job-claims.yaml\n  helm template my-chart | fabricwire migrate --drop-privileges - | kubectl apply -f -",
-		Args:    cobra.ExactArgs(1),
+		Example: "  fabricwire migrate job.yaml > job-claims.yaml\n  fabricwire migrate --align --simulate p5.48xlarge job.yaml\n" +
+			"  helm template my-chart | fabricwire migrate --drop-privileges - | kubectl apply -f -",
+		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			var err error
+			if aligned {
+				if options.Machine, err = topology.read(cmd.Context()); err != nil {
+					return err
+				}
+			} else if slices.ContainsFunc([]string{"root", "simulate", "node", "accelerator-class"}, cmd.Flags().Changed) {
+				note("without --align, the machine is not looked at")
+			}
 			file, err := openManifest(args[0])
 			if err != nil {
 				return err
@@ -42,5 +56,7 @@ func newMigrateCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.Class, "device-class", claim.EFAClass, "the `DeviceClass` that the claims ask for")
 	flags.BoolVar(&options.DropPrivileges, "drop-privileges", false, "remove privileged and IPC_LOCK from containers that have EFAs")
+	flags.BoolVar(&aligned, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
+	topology.register(flags, &options.AcceleratorClass)
 	return cmd
 }

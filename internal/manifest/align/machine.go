@@ -52,6 +52,8 @@ type Machine struct {
 	classes map[Kind]string
 	// predicted is set if the accelerators' attributes are what their driver should publish, not what it does.
 	predicted bool
+	// hint ends the message that there are no accelerators.
+	hint string
 }
 
 func newMachine() *Machine { return &Machine{devices: map[Kind][]place{}, classes: map[Kind]string{}} }

@@ -47,7 +47,7 @@ func (m *Machine) Plan(wish Wish) (Plan, error) {
 	accelerators, nics := m.devices[wish.Kind], m.devices[p.nic]
 	switch {
 	case len(accelerators) == 0:
-		return Plan{}, fmt.Errorf("the machine has no %ss", kinds[wish.Kind].noun)
+		return Plan{}, fmt.Errorf("the machine has no %ss%s", kinds[wish.Kind].noun, m.hint)
 	case wish.Count < 1 || wish.Count > len(accelerators):
 		return Plan{}, fmt.Errorf("the machine has %s, so a pod can have from 1 to %d of them, not %d", count(len(accelerators), wish.Kind), len(accelerators), wish.Count)
 	case len(nics) == 0:

@@ -12,10 +12,26 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/rogpeppe/go-internal/txtar"
 
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/migrate"
+	"github.com/fabricwire/fabricwire/internal/simulate"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected changes and notes in testdata")
+
+func p5(t testing.TB) *align.Machine {
+	t.Helper()
+	machine, err := simulate.Lookup("p5.48xlarge")
+	if err != nil {
+		t.Fatal(err)
+	}
+	snapshot, err := device.FromFS(machine.FS()).Scan()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return align.FromSnapshot(snapshot)
+}
 
 // Each case holds a manifest, the diff that migrate makes of it, and its notes. Options are named in the first lines.
 func TestManifestsConvert(t *testing.T) {
@@ -31,6 +47,9 @@ func TestManifestsConvert(t *testing.T) {
 			}
 			want, input := txtar.Format(archive), archive.Files[0]
 			options := migrate.Options{DropPrivileges: bytes.Contains(archive.Comment, []byte("--drop-privileges"))}
+			if bytes.Contains(archive.Comment, []byte("--align")) {
+				options.Machine = p5(t)
+			}
 			out, notes, err := migrate.File(bytes.NewReader(input.Data), options)
 			if err != nil {
 				t.Fatal(err)

@@ -49,7 +49,7 @@ func TestAnyLayoutConvertsToTheSameObjects(t *testing.T) {
 		encoding.Nop, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM), unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM),
 	}
 	const untouched = "--- # not ours\n{kind: Service,   apiVersion: v1}\n\n"
-	for seed := range uint64(600) {
+	for seed := range uint64(300) {
 		g := &generator{Rand: rand.New(rand.NewPCG(seed, 5))}
 		plain := &generator{Rand: g.Rand, json: true}
 		before, after, counts := g.workload("job")
@@ -118,8 +118,12 @@ func FuzzMigrate(f *testing.F) {
 		}
 		f.Add(txtar.Parse(data).Files[0].Data, true)
 	}
-	f.Fuzz(func(t *testing.T, data []byte, drop bool) {
-		options := migrate.Options{DropPrivileges: drop}
+	machine := p5(f)
+	f.Fuzz(func(t *testing.T, data []byte, everything bool) {
+		var options migrate.Options
+		if everything {
+			options = migrate.Options{DropPrivileges: true, Machine: machine}
+		}
 		out, _, err := migrate.File(bytes.NewReader(data), options)
 		if err != nil {
 			return

@@ -1,0 +1,162 @@
+package align
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+// simulated returns a simulated machine without the cards of the given indices.
+func simulated(t *testing.T, name string, lost ...int) *Machine {
+	t.Helper()
+	machine, err := simulate.Lookup(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, i := range slices.Backward(lost) {
+		machine.NICs = slices.Delete(machine.NICs, i, i+1)
+	}
+	snapshot, err := device.FromFS(machine.FS()).Scan()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return FromSnapshot(snapshot)
+}
+
+// regular returns a machine with the same devices under each of its PCIe roots.
+func regular(roots, gpus, efas int) *Machine {
+	m := newMachine()
+	for root := range roots {
+		at := []place{{pcieRoot.attribute: fmt.Sprint("pci", root)}}
+		m.devices[GPU] = append(m.devices[GPU], slices.Repeat(at, gpus)...)
+		m.devices[EFA] = append(m.devices[EFA], slices.Repeat(at, efas)...)
+	}
+	return m
+}
+
+// outcome writes a group as its counts and attribute, puts "|" between claims, and adds the caveats after "!".
+func outcome(m *Machine, wish Wish) string {
+	plan, err := m.Plan(wish)
+	if err != nil {
+		return "refused: " + err.Error()
+	}
+	var words []string
+	for _, spec := range plan.Claims {
+		words = append(words, "|")
+		for _, group := range spec {
+			word := ""
+			for _, request := range group.Requests {
+				word += request.Count + request.Kind[:1]
+			}
+			if group.Match != "" {
+				word += "@" + path.Base(group.Match)
+			}
+			words = append(words, word)
+		}
+	}
+	return strings.Join(append([]string{strings.Join(words[1:], " ")}, plan.Caveats...), " ! ")
+}
+
+func TestPlansFollowTheTopology(t *testing.T) {
+	const numaCaveat = " ! the GPUs' driver has to publish resource.kubernetes.io/numaNode, which older releases of NVIDIA's do not"
+	p5, p4d, g6 := simulated(t, "p5.48xlarge"), simulated(t, "p4d.24xlarge"), simulated(t, "g6.48xlarge")
+	for name, c := range map[string]struct {
+		machine    *Machine
+		gpus, nics int
+		want       string
+	}{
+		"one group":          {p5, 1, 0, "1g4e@pcieRoot"},
+		"split at 32":        {p5, 8, 0, strings.Repeat("1g4e@pcieRoot ", 6) + "| 1g4e@pcieRoot 1g4e@pcieRoot"},
+		"fewer cards":        {p5, 2, 2, "1g1e@pcieRoot 1g1e@pcieRoot"},
+		"half a group":       {regular(4, 2, 4), 1, 0, "1g2e@pcieRoot"},
+		"equal rails":        {regular(4, 2, 4), 3, 0, "2g4e@pcieRoot 1g4e@pcieRoot ! such pods use up the EFAs of a PCIe root before its GPUs"},
+		"one card for two":   {p4d, 1, 0, "1g1e@pcieRoot ! such pods use up the EFAs of a PCIe root before its GPUs"},
+		"no shared root":     {g6, 4, 0, "4g1e@numaNode" + numaCaveat},
+		"beyond the card":    {g6, 6, 0, "4g1e@numaNode 2g ! 2 of the GPUs will have no EFA in their NUMA node" + numaCaveat},
+		"flat":               {regular(1, 8, 4), 3, 0, "3g2e"},
+		"flat and large":     {regular(1, 8, 40), 8, 0, "8g | 32e | 8e"},
+		"InfiniBand":         {simulated(t, "infiniband"), 1, 0, "1g3r@pcieRoot"},
+		"around a lost card": {simulated(t, "p5.48xlarge", 0), 2, 0, "1g4e@pcieRoot 1g4e@pcieRoot"},
+		"with a lost card": {
+			simulated(t, "p5.48xlarge", 0), 8, 0,
+			strings.Repeat("1g3e@pcieRoot ", 8) + "! one PCIe root has only 3 EFAs where another has 4, so each gets 3",
+		},
+		"with a lost root": {
+			simulated(t, "p4d.24xlarge", 0), 8, 0,
+			"4g1e@numaNode 4g1e@numaNode ! one NUMA node has only 1 EFA where another has 2, so each gets 1" + numaCaveat,
+		},
+		"too many GPUs":  {p5, 9, 0, "refused: the machine has 8 GPUs, so a pod can have from 1 to 8 of them, not 9"},
+		"too many cards": {p5, 1, 5, "refused: 1 GPU can have from 1 to 4 EFAs nearby, not 5"},
+		"unequal rails":  {p5, 2, 3, "refused: 2 GPUs span 2 PCIe roots, which need the same number of EFAs each: a multiple of 2 up to 8, not 3"},
+		"no GPUs":        {simulated(t, "c5n.18xlarge"), 1, 0, "refused: the machine has no GPUs"},
+		"no cards":       {regular(2, 1, 0), 1, 0, "refused: the machine has no usable EFA or other RDMA card to go with its GPUs"},
+		"a huge group": {
+			regular(2, 1, 32), 1, 0,
+			"refused: 1 GPU and 32 EFAs in one PCIe root are more than the 32 devices of a claim, and a constraint cannot span claims",
+		},
+	} {
+		if got := outcome(c.machine, Wish{Kind: GPU, Count: c.gpus, NICs: c.nics}); got != c.want {
+			t.Errorf("%s:\n got %s\nwant %s", name, got, c.want)
+		}
+	}
+}
+
+func slicesOf(t *testing.T, text string) []resourceapi.ResourceSlice {
+	t.Helper()
+	var list resourceapi.ResourceSliceList
+	if err := yaml.Unmarshal([]byte(text), &list); err != nil {
+		t.Fatal(err)
+	}
+	return list.Items
+}
+
+func TestSlicesCountOnlyWhatCanBeAllocated(t *testing.T) {
+	const published = `items:
+- spec:
+    driver: fabricwire.io
+    pool: {generation: 2}
+    devices:
+    - attributes: &efa {type: {string: efa}, resource.kubernetes.io/numaNode: {int: 1}}
+    - {attributes: *efa, taints: [{effect: None}]}
+    - {attributes: *efa, taints: [{effect: NoSchedule}]}
+- spec: {driver: fabricwire.io, pool: {generation: 1}, devices: [{attributes: *efa}]}
+- spec: {driver: other.example.com, devices: [{attributes: *efa}]}
+- spec:
+    driver: gpu.amd.com
+    devices:
+    - attributes: {resource.kubernetes.io/numaNode: {ints: [1, 0]}}
+    - attributes: {resource.kubernetes.io/numaNode: {ints: [0, 1]}}
+    - attributes: {resource.kubernetes.io/numaNode: {int: 1}, type: {string: vfio}}
+`
+	wish := Wish{Kind: GPU, Count: 1}
+	machine := fromSlices(slicesOf(t, published), "fabricwire.io")
+	plan, _ := machine.Plan(wish)
+	if got := outcome(machine, wish); got != "1g2e@numaNode" || plan.AcceleratorClass != "gpu.amd.com" {
+		t.Errorf("got %s for class %s", got, plan.AcceleratorClass)
+	}
+	silent := fromSlices(slicesOf(t, strings.ReplaceAll(published, "numaNode: {ints", "other: {ints")), "fabricwire.io")
+	if got := outcome(silent, wish); !strings.HasPrefix(got, "1g1e ! the GPUs share neither") {
+		t.Errorf("without the GPUs' NUMA nodes, got %s", got)
+	}
+}
+
+func TestNVIDIAsRealSliceMatchesTheSimulatedP4d(t *testing.T) {
+	data, err := os.ReadFile("../../../../shared/data/gpu-p4d-resourceslice.yaml")
+	if err != nil {
+		t.Skip("the reference data is not beside the repository")
+	}
+	machine := fromSlices(slicesOf(t, string(data)), "fabricwire.io")
+	machine.devices[EFA] = simulated(t, "p4d.24xlarge").devices[EFA]
+	if got, want := outcome(machine, Wish{Kind: GPU, Count: 8}), strings.TrimSpace(strings.Repeat("2g1e@pcieRoot ", 4)); got != want {
+		t.Errorf("got %s", got)
+	}
+}
