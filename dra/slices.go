@@ -40,7 +40,7 @@ func buildSlices(states []health.State, taints bool) []resourceslice.Slice {
 	}
 	var out []resourceslice.Slice
 	for chunk := range slices.Chunk(entries, sliceSize) {
-		out = append(out, resourceslice.Slice{Devices: chunk})
+		out = append(out, resourceslice.Slice{Devices: wholeGroupsFirst(chunk)})
 	}
 	return out
 }

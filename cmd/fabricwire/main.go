@@ -42,6 +42,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newListCommand())
 	root.AddCommand(newNodeCommand())
 	root.AddCommand(newDoctorCommand(), newCaptureCommand(), newCheckCommand())
+	root.AddCommand(newTemplateCommand())
 	root.AddCommand(newMigrateCommand())
 	root.AddCommand(newStatusCommand())
 	asKubectlPlugin(root)

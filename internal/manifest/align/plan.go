@@ -81,7 +81,7 @@ func (p *planner) rails(groups []group, accelerators int) (int, error) {
 	switch {
 	case p.NICs != 0 && (p.NICs < 0 || p.NICs%len(groups) != 0 || p.NICs/len(groups) > fewest):
 		if len(groups) == 1 {
-			return 0, fmt.Errorf("%s can have from 1 to %s nearby, not %d", count(p.Count, p.Kind), count(fewest, p.nic), p.NICs)
+			return 0, fmt.Errorf("%s can have at most %s nearby, not %d", count(p.Count, p.Kind), count(fewest, p.nic), p.NICs)
 		}
 		return 0, fmt.Errorf("%s span %d %ss, which need the same number of %ss each: a multiple of %[2]d up to %[5]d, not %[6]d",
 			count(p.Count, p.Kind), len(groups), p.noun, kinds[p.nic].noun, fewest*len(groups), p.NICs)

@@ -95,7 +95,7 @@ func TestPlansFollowTheTopology(t *testing.T) {
 			"4g1e@numaNode 4g1e@numaNode ! one NUMA node has only 1 EFA where another has 2, so each gets 1" + numaCaveat,
 		},
 		"too many GPUs":  {p5, 9, 0, "refused: the machine has 8 GPUs, so a pod can have from 1 to 8 of them, not 9"},
-		"too many cards": {p5, 1, 5, "refused: 1 GPU can have from 1 to 4 EFAs nearby, not 5"},
+		"too many cards": {p5, 1, 5, "refused: 1 GPU can have at most 4 EFAs nearby, not 5"},
 		"unequal rails":  {p5, 2, 3, "refused: 2 GPUs span 2 PCIe roots, which need the same number of EFAs each: a multiple of 2 up to 8, not 3"},
 		"no GPUs":        {simulated(t, "c5n.18xlarge"), 1, 0, "refused: the machine has no GPUs"},
 		"no cards":       {regular(2, 1, 0), 1, 0, "refused: the machine has no usable EFA or other RDMA card to go with its GPUs"},

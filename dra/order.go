@@ -1,0 +1,37 @@
+package dra
+
+import (
+	"cmp"
+	"slices"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/deviceattribute"
+)
+
+// wholeGroupsFirst sorts a slice's devices. The scheduler takes the first free
+// ones that it finds, so a claim with a plain count gets the cards of one PCIe
+// root together, and those of a root that has lost a card last.
+func wholeGroupsFirst(entries []resourceapi.Device) []resourceapi.Device {
+	type key struct{ deviceType, root string }
+	type group struct{ first, usable int }
+	keyOf := func(entry resourceapi.Device) key {
+		text := func(name resourceapi.QualifiedName) string {
+			return *cmp.Or(entry.Attributes[name].StringValue, new(string))
+		}
+		return key{text("type"), text(deviceattribute.StandardDeviceAttributePCIeRoot)}
+	}
+	groups := map[key]*group{}
+	for i, entry := range entries {
+		k := keyOf(entry)
+		groups[k] = cmp.Or(groups[k], &group{first: i})
+		// Software devices have no root, and are no group however many they are.
+		if len(entry.Taints) == 0 && k.root != "" {
+			groups[k].usable++
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b resourceapi.Device) int {
+		x, y := groups[keyOf(a)], groups[keyOf(b)]
+		return cmp.Or(cmp.Compare(y.usable, x.usable), cmp.Compare(x.first, y.first))
+	})
+	return entries
+}

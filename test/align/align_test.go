@@ -1,0 +1,149 @@
+// Package align tests the claims of `fabricwire template`, `fabricwire migrate` and deploy/examples against the real
+// driver's slices, the real allocator and the real scheduler.
+package align
+
+import (
+	"errors"
+	"flag"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+var kubernetes = flag.String("kubernetes", "1.37", "the release whose scheduler is tested: 1.37 or 1.34")
+
+func TestAlignment(t *testing.T) {
+	lab.Run(t, lab.Options{Kubernetes: *kubernetes}, func(t *testing.T, l *lab.Lab) {
+		exposeScheduler(t, l)
+		l.Install(t)
+		startGPUDriver(t, l)
+		for _, name := range simulate.Names() {
+			t.Run(name, func(t *testing.T) {
+				n := becomeMachine(t, l, name)
+				t.Run("every count allocates, is aligned and packs", n.testEveryCount)
+				for _, example := range examples {
+					if example.machine == name {
+						t.Run(example.file, func(t *testing.T) { n.testExample(t, example) })
+					}
+				}
+				if name == "p5.48xlarge" {
+					t.Run("a plain count takes whole groups", n.testPlainCount)
+					t.Run("a whole node waits for the last group", n.testNearMiss)
+					t.Run("the scheduler places a whole node", func(t *testing.T) { n.testScheduler(t, 8, 1) })
+					t.Run("the scheduler places eight eighths", func(t *testing.T) { n.testScheduler(t, 1, 8) })
+					t.Run("migrated manifests run", n.testMigrated)
+				}
+			})
+		}
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A node is the lab's node as one machine, with what the drivers publish for it.
+type node struct {
+	*lab.Lab
+	machine  simulate.Machine
+	snapshot device.Snapshot
+	slices   []*resourcev1.ResourceSlice
+	classes  classList
+}
+
+func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
+	t.Helper()
+	n := &node{Lab: l, machine: l.SetMachine(t, name)}
+	var err error
+	n.snapshot, err = device.FromFS(n.machine.FS()).Scan()
+	must(t, err)
+	// A new driver does not hold the last machine's cards for lost.
+	l.DeletePods(t, l.DriverPods(t)...)
+	l.WaitForDriver(t)
+
+	api := l.Client.ResourceV1()
+	if err := api.ResourceSlices().Delete(t.Context(), "gpus", metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		must(t, err)
+	}
+	l.Create(t, gpuSlice(n.machine))
+	l.WaitFor(t, "the machine's slices", func() error {
+		list, err := api.ResourceSlices().List(t.Context(), metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		n.slices = nil
+		var got, want []string
+		for i, slice := range list.Items {
+			n.slices = append(n.slices, &list.Items[i])
+			for _, d := range slice.Spec.Devices {
+				if slice.Spec.Driver != gpuDriver && d.Taints == nil {
+					got = append(got, d.Name)
+				}
+			}
+		}
+		for _, d := range n.snapshot.Devices {
+			want = append(want, d.Name)
+		}
+		if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			return errors.New("they hold " + strings.Join(got, " "))
+		}
+		return nil
+	})
+	classes, err := api.DeviceClasses().List(t.Context(), metav1.ListOptions{})
+	must(t, err)
+	n.classes = classes.Items
+	return n
+}
+
+// template returns what `fabricwire template` prints for the live node, which must be what it prints for the machine.
+func (n *node) template(t *testing.T, kind string, count int) string {
+	t.Helper()
+	live := n.Command(t, n.Kit.Fabricwire, "template", "--node", lab.NodeName, kind, strconv.Itoa(count))
+	if simulated := n.Command(t, n.Kit.Fabricwire, "template", "--simulate", n.machine.Name, kind, strconv.Itoa(count)); live != simulated {
+		t.Fatalf("for the node:\n%s\nfor the machine:\n%s", live, simulated)
+	}
+	return live
+}
+
+// stanzaOf returns the pod spec in the comment that ends a template.
+func stanzaOf(t *testing.T, manifest string) (spec corev1.PodSpec) {
+	t.Helper()
+	_, stanza, _ := strings.Cut(manifest, "# In the pod's spec:")
+	must(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(stanza, "\n#", "\n")), &spec))
+	return spec
+}
+
+// claimsOf returns the claims that a pod gets from the templates and claims in a manifest.
+func claimsOf(t *testing.T, manifest string, pod corev1.PodSpec) (claims []*resourcev1.ResourceClaim) {
+	t.Helper()
+	specs := map[string]resourcev1.ResourceClaimSpec{}
+	for doc := range strings.SplitSeq(manifest, "\n---\n") {
+		if strings.Contains(doc, "\nkind: ResourceClaimTemplate\n") {
+			var template resourcev1.ResourceClaimTemplate
+			must(t, yaml.UnmarshalStrict([]byte(doc), &template))
+			specs[template.Name] = template.Spec.Spec
+		}
+	}
+	for _, item := range pod.ResourceClaims {
+		spec, ok := specs[*item.ResourceClaimTemplateName]
+		if !ok {
+			t.Fatalf("no template %s", *item.ResourceClaimTemplateName)
+		}
+		claims = append(claims, &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: item.Name}, Spec: spec})
+	}
+	return claims
+}
