@@ -80,6 +80,7 @@ func (f *topologyFlags) register(flags *pflag.FlagSet, acceleratorClass *string)
 
 func (f *topologyFlags) read(ctx context.Context) (*align.Machine, error) {
 	if f.node == "" {
+		f.hardware.neuron = true
 		snapshot, err := f.hardware.scan()
 		return align.FromSnapshot(snapshot), err
 	}

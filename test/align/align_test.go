@@ -3,6 +3,7 @@
 package align
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"slices"
@@ -26,12 +27,15 @@ var kubernetes = flag.String("kubernetes", "1.37", "the release whose scheduler 
 func TestAlignment(t *testing.T) {
 	lab.Run(t, lab.Options{Kubernetes: *kubernetes}, func(t *testing.T, l *lab.Lab) {
 		exposeScheduler(t, l)
-		l.Install(t)
+		l.Install(t, "deviceClasses: {neuron: {enabled: true}}")
 		startGPUDriver(t, l)
 		for _, name := range simulate.Names() {
 			t.Run(name, func(t *testing.T) {
 				n := becomeMachine(t, l, name)
-				t.Run("every count allocates, is aligned and packs", n.testEveryCount)
+				t.Run("every count of GPUs allocates, is aligned and packs", n.testEveryGPUCount)
+				if n.machine.Neurons > 0 && len(n.machine.NICs) > 0 {
+					t.Run("every count of Neuron devices allocates, is aligned and packs", n.testEveryNeuronCount)
+				}
 				for _, example := range examples {
 					if example.machine == name {
 						t.Run(example.file, func(t *testing.T) { n.testExample(t, example) })
@@ -68,8 +72,10 @@ type node struct {
 func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
 	t.Helper()
 	n := &node{Lab: l, machine: l.SetMachine(t, name)}
+	host := device.FromFS(n.machine.FS())
+	host.IncludeNeuron()
 	var err error
-	n.snapshot, err = device.FromFS(n.machine.FS()).Scan()
+	n.snapshot, err = host.Scan()
 	must(t, err)
 	// A new driver does not hold the last machine's cards for lost.
 	l.DeletePods(t, l.DriverPods(t)...)
@@ -136,12 +142,17 @@ func claimsOf(t *testing.T, manifest string, pod corev1.PodSpec) (claims []*reso
 			var template resourcev1.ResourceClaimTemplate
 			must(t, yaml.UnmarshalStrict([]byte(doc), &template))
 			specs[template.Name] = template.Spec.Spec
+		} else if strings.Contains(doc, "\nkind: ResourceClaim\n") {
+			var claim resourcev1.ResourceClaim
+			must(t, yaml.UnmarshalStrict([]byte(doc), &claim))
+			specs[claim.Name] = claim.Spec
 		}
 	}
 	for _, item := range pod.ResourceClaims {
-		spec, ok := specs[*item.ResourceClaimTemplateName]
+		name := *cmp.Or(item.ResourceClaimTemplateName, item.ResourceClaimName)
+		spec, ok := specs[name]
 		if !ok {
-			t.Fatalf("no template %s", *item.ResourceClaimTemplateName)
+			t.Fatalf("no claim or template %s", name)
 		}
 		claims = append(claims, &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: item.Name}, Spec: spec})
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -126,12 +127,12 @@ func (n *node) checkAligned(t *testing.T, pod result, count int) {
 	if n.machine.Name == "g6.48xlarge" {
 		mayBeApart = max(0, count-4) // Its one EFA has four GPUs in its NUMA node.
 	}
-	if len(gpus) != count || apart != mayBeApart || len(want) != len(rails) || len(slices.Compact(slices.Sorted(maps.Values(rails)))) != 1 {
+	if len(gpus) != count || apart != mayBeApart || len(want) != len(rails) || !allEqual(rails) {
 		t.Errorf("%d GPUs, %d of them apart from the cards %v; want %d, aligned", len(gpus), apart, rails, count)
 	}
 }
 
-func (n *node) testEveryCount(t *testing.T) {
+func (n *node) testEveryGPUCount(t *testing.T) {
 	total, cards := len(gpuSlice(n.machine).Spec.Devices), len(n.snapshot.Devices)
 	if _, err := n.Try(t, "", n.Kit.Fabricwire, "template", "--node", lab.NodeName, "--gpus", strconv.Itoa(total+1)); err == nil {
 		t.Errorf("a template for %d of %d GPUs", total+1, total)
@@ -150,6 +151,48 @@ func (n *node) testEveryCount(t *testing.T) {
 			t.Errorf("%d pods of %d GPUs and %d cards fit; want %d, and no card left if no GPU is", len(pods), count, each, want)
 		}
 	}
+}
+
+func (n *node) testEveryNeuronCount(t *testing.T) {
+	total, cards := n.machine.Neurons, len(n.machine.NICs)
+	published := map[string]resourcev1.Device{}
+	for _, d := range n.Devices(t) {
+		published[d.Name] = d
+	}
+	for count := 1; count <= total; count++ {
+		// The smallest group that holds them. AWS's group of 1 is one EFA with all its devices.
+		name, size := 8, 8
+		if count <= total/cards {
+			name, size = 1, total/cards
+		} else if count <= 4 {
+			name, size = 4, 4
+		}
+		attribute := resourcev1.QualifiedName(fmt.Sprintf("resource.aws.com/devicegroup%d_id", name))
+		manifest := n.template(t, "--neuron", count)
+		pods := n.fill(t, n.stored(t, claimsOf(t, manifest, stanzaOf(t, manifest))...))
+		if want := max(1, min(total/size*(size/count), cards)); len(pods) != want {
+			t.Errorf("%d pods of %d devices fit, want %d", len(pods), count, want)
+		}
+		for _, pod := range pods {
+			groups, rails, neurons := sets.New[string](), map[string]int{}, 0
+			for _, r := range pod {
+				if id := *published[r.Device].Attributes[attribute].StringValue; strings.HasPrefix(r.Device, "neuron-") {
+					groups.Insert(id)
+					neurons++
+				} else {
+					rails[id]++
+				}
+			}
+			if neurons != count || len(groups) != (count+size-1)/size || !groups.Equal(sets.KeySet(rails)) || !allEqual(rails) ||
+				(len(pod)-count)*total < count*cards {
+				t.Errorf("%d devices: %v are not aligned on %s, or lack their share of the EFAs", count, pod, attribute)
+			}
+		}
+	}
+}
+
+func allEqual(rails map[string]int) bool {
+	return len(slices.Compact(slices.Sorted(maps.Values(rails)))) == 1
 }
 
 func (n *node) testPlainCount(t *testing.T) {

@@ -17,7 +17,7 @@ type example struct {
 	file string
 	// machine is the simulated machine that it is allocated on.
 	machine string
-	// devices is how many its pod gets, and pods how many such pods fill the machine.
+	// devices is how many its pod gets, and pods how many of its claims fill the machine.
 	devices, pods int
 	// flag and count, if set, make `fabricwire template` print the example's templates.
 	flag  string
@@ -29,6 +29,8 @@ var examples = []example{
 	{file: "nccl-tests-p5.yaml", machine: "p5.48xlarge", devices: 40, pods: 1, flag: "--gpus", count: 8},
 	{file: "p5-fraction.yaml", machine: "p5.48xlarge", devices: 10, pods: 4, flag: "--gpus", count: 2},
 	{file: "infiniband.yaml", machine: "infiniband", devices: 1, pods: 12},
+	{file: "trainium.yaml", machine: "trn1.32xlarge", devices: 6, pods: 4, flag: "--neuron", count: 4},
+	{file: "shared-efa.yaml", machine: "c5n.18xlarge", devices: 1, pods: 1},
 }
 
 // podsIn returns a manifest's pod specs, also those of kinds that the lab has no operator for.

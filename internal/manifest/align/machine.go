@@ -2,6 +2,7 @@
 package align
 
 import (
+	"maps"
 	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -58,27 +59,33 @@ type Machine struct {
 
 func newMachine() *Machine { return &Machine{devices: map[Kind][]place{}, classes: map[Kind]string{}} }
 
-// FromSnapshot returns the machine that a host is.
+// FromSnapshot returns the machine that a host is. It has Neuron devices only if the scan included them.
 func FromSnapshot(snapshot device.Snapshot) *Machine {
 	m := newMachine()
 	m.predicted = true
 	for _, d := range snapshot.Devices {
-		if kind := kindOf(d.Type); d.Up() {
-			m.devices[kind] = append(m.devices[kind], placeOf(d.PCI))
+		if kind, p := kindOf(d.Type), placeOf(d.PCI); d.Up() {
+			maps.Insert(p, maps.All(d.Groups.Attributes()))
+			m.devices[kind] = append(m.devices[kind], p)
 		}
 	}
 	for _, accelerator := range snapshot.Accelerators {
-		kind := Kind(accelerator.Kind)
-		m.devices[kind] = append(m.devices[kind], placeOf(accelerator.PCI))
+		if Kind(accelerator.Kind) == GPU {
+			m.devices[GPU] = append(m.devices[GPU], placeOf(accelerator.PCI))
+		}
 	}
 	return m
 }
 
 func kindOf(t device.Type) Kind {
-	if t == device.EFA {
+	switch t {
+	case device.EFA:
 		return EFA
+	case device.Neuron:
+		return Neuron
+	default:
+		return RDMA
 	}
-	return RDMA
 }
 
 func placeOf(pci device.PCI) place {

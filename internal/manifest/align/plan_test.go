@@ -25,11 +25,17 @@ func simulated(t *testing.T, name string, lost ...int) *Machine {
 	for _, i := range slices.Backward(lost) {
 		machine.NICs = slices.Delete(machine.NICs, i, i+1)
 	}
-	snapshot, err := device.FromFS(machine.FS()).Scan()
+	snapshot, err := scanAll(machine)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return FromSnapshot(snapshot)
+}
+
+func scanAll(machine simulate.Machine) (device.Snapshot, error) {
+	host := device.FromFS(machine.FS())
+	host.IncludeNeuron()
+	return host.Scan()
 }
 
 // regular returns a machine with the same devices under each of its PCIe roots.
@@ -106,6 +112,27 @@ func TestPlansFollowTheTopology(t *testing.T) {
 	} {
 		if got := outcome(c.machine, Wish{Kind: GPU, Count: c.gpus, NICs: c.nics}); got != c.want {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, c.want)
+		}
+	}
+}
+
+func TestNeuronDevicesStayInOneLinkedGroup(t *testing.T) {
+	trn1, trn2 := simulated(t, "trn1.32xlarge"), simulated(t, "trn2.48xlarge")
+	for _, c := range []struct {
+		machine *Machine
+		count   int
+		want    string
+	}{
+		{trn1, 2, "2n1e@devicegroup1_id"},
+		{trn1, 4, "4n2e@devicegroup4_id"},
+		{trn1, 8, "8n4e@devicegroup8_id"},
+		{trn2, 1, "1n1e@devicegroup1_id"},
+		{trn2, 2, "2n2e@devicegroup4_id"},
+		{trn2, 16, "8n8e@devicegroup8_id 8n8e@devicegroup8_id"},
+		{simulated(t, "inf1.2xlarge"), 1, "refused: the machine has no usable EFA or other RDMA card to go with its Neuron devices"},
+	} {
+		if got := outcome(c.machine, Wish{Kind: Neuron, Count: c.count}); got != c.want {
+			t.Errorf("got %s, want %s", got, c.want)
 		}
 	}
 }

@@ -54,8 +54,6 @@ func fromSlices(all []resourceapi.ResourceSlice, driver string) *Machine {
 			}
 			kind, isVendors := acceleratorDrivers[s.Spec.Driver]
 			switch {
-			case s.Spec.Driver == driver && p["type"] == string(Neuron):
-				kind = Neuron
 			case s.Spec.Driver == driver:
 				kind = kindOf(device.Type(p["type"]))
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):
