@@ -133,6 +133,7 @@ var cases = []struct {
 	{"no libfabric", "", changes{without(libDir + "libfabric")}, []string{"warning libfabric-missing"}},
 	{"NCCL alone", "", changes{with(libDir+"libnccl.so.2", "")}, []string{"error nccl-plugin-missing"}},
 	{"NCCL with its plugin", "", changes{with(libDir+"libnccl.so.2", ""), with("opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so", "")}, nil},
+	{"NCCL told its plugin's path", "", changes{with(libDir+"libnccl.so.2", ""), withEnv("NCCL_NET_PLUGIN", "/x/plugin.so")}, nil},
 	{"FI_PROVIDER=tcp", "", changes{withEnv("FI_PROVIDER", "tcp")}, []string{"error transport-disabled: FI_PROVIDER=tcp"}},
 	{"FI_PROVIDER=^efa", "", changes{withEnv("FI_PROVIDER", "^efa")}, []string{"error transport-disabled"}},
 	{"harmless variables", "", changes{withEnv("FI_PROVIDER", "shm,efa"), withEnv("NCCL_IB_DISABLE", "1")}, nil},

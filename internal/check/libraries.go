@@ -100,7 +100,7 @@ func (c *container) libraries() (findings []finding.Finding) {
 	if c.efa && !found.has("libfabric.so") {
 		findings = append(findings, finding.New(finding.Warning, "libfabric-missing", "no libfabric was found, through which MPI and NCCL reach EFA").WithFix(installer))
 	}
-	if c.efa && found.has("libnccl.so") && !found.has("libnccl-net") {
+	if c.efa && found.has("libnccl.so") && !found.has("libnccl-net") && !path.IsAbs(c.process.Getenv("NCCL_NET_PLUGIN")) {
 		findings = append(findings, finding.New(finding.Error, "nccl-plugin-missing", "the image has NCCL but not aws-ofi-nccl's libnccl-net, so NCCL uses TCP").WithFix(installer))
 	}
 	return findings

@@ -27,6 +27,7 @@ var hostScenarios = []scenario{
 		`error efa-installer-failed: because the disk was full ("At least 7MB more space needed on the / filesystem", then "Error: failed to install EFA packages, exiting")`),
 	broken("the failure's line is given", started+diskFull+failed, "error efa-installer-failed: /var/log/cloud-init-output.log:8"),
 	broken("log with CRLF and no last newline", strings.TrimSpace(strings.ReplaceAll(diskFull+failed, "\n", "\r\n")), "error efa-installer-failed: disk was full"),
+	broken("log with carriage returns alone", strings.ReplaceAll(started+completed+started+diskFull+failed, "\n", "\r"), "error efa-installer-failed: disk was full"),
 	broken("log with a long progress bar and binary", strings.Repeat("#\r\xff\x00", 100_000)+"\n"+failed, "error efa-installer-failed: output.log:2"),
 	broken("a later run succeeded", started+diskFull+failed+started+completed),
 	broken("a later run failed", started+completed+started+failed, "error efa-installer-failed: failed (\"Error"),

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -49,7 +50,7 @@ func fatal(m *logMark) *logMark {
 
 const (
 	diskFull   = "the disk was full"
-	diskFix    = "Grow the root file system before the installer runs (growpart and resizefs come first in cloud-init), or use an image that has the driver"
+	diskFix    = "Grow the root file system before the installer runs, or use an image that has the driver"
 	noHeaders  = "the kernel's headers were missing"
 	headersFix = "Install the headers of the running kernel"
 	networkFix = "Give the node a route to its package repositories, or use an image that has the driver"
@@ -83,8 +84,23 @@ var (
 // logPhrase is a mark as it stands in a log.
 type logPhrase struct {
 	*logMark
-	line int
-	text string
+	line, column int
+	text         string
+}
+
+// phrasesIn keeps the order of the text, since a program that ends its lines with
+// carriage returns puts a whole run on one.
+func phrasesIn(text []byte, line int) (phrases []logPhrase) {
+	lower := bytes.ToLower(text)
+	for _, m := range logMarks {
+		if bytes.Contains(lower, []byte(m.hint)) {
+			for _, at := range m.pattern.FindAllIndex(text, -1) {
+				phrases = append(phrases, logPhrase{m, line, at[0], string(text[at[0]:at[1]])})
+			}
+		}
+	}
+	slices.SortStableFunc(phrases, func(a, b logPhrase) int { return a.column - b.column })
+	return phrases
 }
 
 // readLog calls found for each phrase. A line longer than its buffer, such as a
@@ -94,13 +110,8 @@ func readLog(r io.Reader, found func(logPhrase)) error {
 	reader := bufio.NewReaderSize(limited, 64<<10)
 	for line := 1; ; {
 		piece, err := reader.ReadSlice('\n')
-		lower := bytes.ToLower(piece)
-		for _, m := range logMarks {
-			if bytes.Contains(lower, []byte(m.hint)) {
-				if match := m.pattern.Find(piece); match != nil {
-					found(logPhrase{m, line, string(match)})
-				}
-			}
+		for _, p := range phrasesIn(piece, line) {
+			found(p)
 		}
 		switch {
 		case limited.N == 0:

@@ -69,3 +69,11 @@ func TestEveryMetricIsDocumented(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDriversOwnFaultsAreDocumented(t *testing.T) {
+	for _, code := range []string{health.PortDown, health.Lost, health.Unresponsive, health.Flapping} {
+		if !strings.Contains(read(t, "docs/troubleshooting.md"), "\n| `"+code+"` |") {
+			t.Errorf("docs/troubleshooting.md lacks %s", code)
+		}
+	}
+}
