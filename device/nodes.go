@@ -47,7 +47,7 @@ func (h *Host) indexClass(class string) map[string][]string {
 func (h *Host) attachNodes(d *Device, index nodeIndex) *fault {
 	names := index.uverbs[d.IBName]
 	if len(names) == 0 {
-		return faultf(UverbsMissing, "no entry of /%s belongs to it; is the ib_uverbs module loaded?", uverbsClass)
+		return faultf(UverbsMissing, "no entry of /%s belongs to it, so it is being removed or the ib_uverbs module is not loaded", uverbsClass)
 	}
 	node, failure := h.readNode(uverbsClass, names[0])
 	if failure != nil {

@@ -22,7 +22,7 @@ import (
 )
 
 var errExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so a pod with its own network namespace would see no device; " +
-	"set hostNetwork: true, or have the node's administrator run `rdma system set netns shared`")
+	"set hostNetwork: true, or have the node's administrator boot it in mode shared (ib_core netns_mode=1)")
 
 // PrepareResourceClaims succeeds or fails for each claim on its own.
 func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
