@@ -109,7 +109,12 @@ func Keep(ctx context.Context, host *device.Host, path string, options Options, 
 				offered = s
 			}
 			offered = s.Offered(offered)
-			spec, err = Render(offered, options, note)
+			tell := note
+			if s.Settling {
+				// What is missing now is about to be there.
+				tell = func(string) {}
+			}
+			spec, err = Render(offered, options, tell)
 			return err
 		})
 	})
