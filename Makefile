@@ -6,7 +6,7 @@ CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: help build cross image demo test test-unit test-lab lint generate clean
+.PHONY: help build cross image demo test test-unit test-lab tools lint generate clean
 # Labs that run side by side starve each other.
 .NOTPARALLEL:
 
@@ -35,7 +35,10 @@ test: lint test-unit test-lab ## Run everything
 test-unit: ## Run the product's tests under the race detector
 	CGO_ENABLED=1 go test -race ./...
 
-test-lab: ## Run the tests that use real clusters; RUN=pattern picks some
+tools: ## Build the components that test/tools pins, unless they are cached
+	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
+
+test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some
 	go -C test test -p 1 -count=1 -timeout 90m $(if $(RUN),-v -run '$(RUN)') ./...
 
 lint: ## Run golangci-lint on both modules, and check that they are tidy

@@ -36,7 +36,7 @@ func hierarchies() ([]hierarchy, error) {
 		return nil, err
 	}
 	var mounted []hierarchy
-	for _, line := range strings.Split(strings.TrimSpace(string(membership)), "\n") {
+	for line := range strings.SplitSeq(strings.TrimSpace(string(membership)), "\n") {
 		fields := strings.SplitN(line, ":", 3)
 		name := strings.TrimPrefix(fields[1], "name=")
 		if name == "" {

@@ -59,7 +59,7 @@ func (k Kit) Driver() Image {
 func (l *Lab) Workload(t T) Image {
 	t.Helper()
 	files := map[string]File{"/probe": {Source: l.Kit.Probe}, "/bin/busybox": {Source: l.Kit.Busybox}}
-	for _, applet := range strings.Fields(l.Command(t, l.Kit.Busybox, "--list")) {
+	for applet := range strings.FieldsSeq(l.Command(t, l.Kit.Busybox, "--list")) {
 		if applet != "busybox" {
 			files["/bin/"+applet] = File{Link: "busybox"}
 		}

@@ -149,7 +149,7 @@ func Debian(ctx context.Context, packages ...string) error {
 		if len(packages) > 0 {
 			progress("not a Debian system: assuming that the equivalents of %s are installed", strings.Join(packages, ", "))
 		}
-		return nil //nolint:nilerr // A missing program is named when it is first run.
+		return nil
 	}
 	var missing []string
 	for _, name := range packages {
