@@ -40,6 +40,13 @@ type fleet struct {
 
 func nodeName(i int) string { return fmt.Sprint("node-", i) }
 
+func newNode(name string) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: readiness.TaintKey, Effect: corev1.TaintEffectNoSchedule}}},
+	}
+}
+
 func slice(node string) *resourceapi.ResourceSlice {
 	return &resourceapi.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: resourceapi.ResourceSliceSpec{
 		NodeName: &node, Pool: resourceapi.ResourcePool{ResourceSliceCount: 1}, Devices: []resourceapi.Device{{Name: "efa"}},
@@ -57,10 +64,7 @@ func withFleet(t *testing.T, size int, after time.Duration, test func(*fleet)) {
 	synctest.Test(t, func(t *testing.T) {
 		var objects []runtime.Object
 		for i := range size {
-			objects = append(objects, slice(nodeName(i)), &corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: nodeName(i)},
-				Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: readiness.TaintKey, Effect: corev1.TaintEffectNoSchedule}}},
-			})
+			objects = append(objects, slice(nodeName(i)), newNode(nodeName(i)))
 		}
 		f := &fleet{T: t, client: fake.NewSimpleClientset(objects...), size: size}
 		f.client.PrependReactor("*", "*", f.react)
@@ -146,6 +150,31 @@ func TestRestartsCauseNoWrites(t *testing.T) {
 			if action.GetResource().Resource != "leases" {
 				f.Fatalf("%s %s", action.GetVerb(), action.GetResource().Resource)
 			}
+		}
+	})
+}
+
+func TestNewNodeGetsAWarningOnlyIfItStaysClosed(t *testing.T) {
+	withFleet(t, 0, 0, func(f *fleet) {
+		warned := func(after time.Duration) (nodes []string) {
+			time.Sleep(after)
+			events, _ := f.client.CoreV1().Events("default").List(f.Context(), metav1.ListOptions{})
+			for _, event := range events.Items {
+				if event.Type == corev1.EventTypeWarning {
+					nodes = append(nodes, event.InvolvedObject.Name)
+				}
+			}
+			return nodes
+		}
+		for _, name := range []string{"prompt", "stuck"} {
+			if err := f.client.Tracker().Add(newNode(name)); err != nil {
+				f.Fatal(err)
+			}
+		}
+		early := warned(5 * time.Second)
+		f.restore("prompt")
+		if late := warned(time.Minute); early != nil || !slices.Equal(late, []string{"stuck"}) {
+			f.Errorf("warned of %v at once, and of %v later", early, late)
 		}
 	})
 }

@@ -28,6 +28,8 @@ type memory struct {
 	overwritten []string
 	passing     stopwatch
 	failing     stopwatch
+	// unannounced is true while no Event has told of the condition.
+	unannounced bool
 	// heldBack is true once an Event has said that the cap keeps the node open.
 	heldBack bool
 }
@@ -80,18 +82,24 @@ func (c *controller) reconcile(ctx context.Context, name string) error {
 	if slices.ContainsFunc(facts.Reports, func(r report.Report) bool { return r.Live(now) }) {
 		c.queue.AddAfter(name, reportRecheck)
 	}
-	if left := c.Grace - m.passing.read(verdict.Passing, now); verdict.Passing && left > 0 && node.Condition.Type != "" {
+	if left := c.Grace - m.passing.read(verdict.Passing, now); verdict.Passing && left > 0 {
 		c.queue.AddAfter(name, left)
-		return nil
+		if node.Condition.Type != "" {
+			return nil
+		}
+		// Every new node starts like this, so it is no cause for an Event yet.
+		m.unannounced = true
+		return w.setCondition(ctx, verdict, now)
 	}
 	if err := w.setCondition(ctx, verdict, now); err != nil {
 		return err
 	}
+	w.announceChange(ctx, node.Condition, verdict)
 	if verdict.Ready && w.node.Tainted() {
 		if err := w.setTaints(ctx, slices.DeleteFunc(slices.Clone(w.node.Taints), readiness.IsGate)); err != nil {
 			return err
 		}
-		w.announce(ctx, corev1.EventTypeNormal, "FabricTaintRemoved", "Removed the taint "+readiness.TaintKey+": "+verdict.Message())
+		w.announce(ctx, corev1.EventTypeNormal, "FabricTaintRemoved", "Removed the taint "+readiness.TaintKey+": "+verdict.Count())
 	}
 	return w.retaint(ctx, verdict, now)
 }
@@ -119,18 +127,20 @@ func (w *writer) setCondition(ctx context.Context, verdict readiness.Verdict, no
 		}
 		condition.LastTransitionTime = old.LastTransitionTime
 	}
-	if err := w.patch(ctx, "status", "conditions", []corev1.NodeCondition{condition}); err != nil {
-		return err
-	}
+	return w.patch(ctx, "status", "conditions", []corev1.NodeCondition{condition})
+}
+
+func (w *writer) announceChange(ctx context.Context, old corev1.NodeCondition, verdict readiness.Verdict) {
 	switch {
 	case verdict.Ready && old.Status == corev1.ConditionFalse:
-		w.announce(ctx, corev1.EventTypeNormal, "FabricReady", condition.Message)
-	case verdict.Ready && verdict.Cause != "":
-		w.announce(ctx, corev1.EventTypeWarning, "FabricDegraded", condition.Message)
-	case !verdict.Ready && condition.Reason != old.Reason:
-		w.announce(ctx, corev1.EventTypeWarning, "FabricNotReady", condition.Reason+": "+condition.Message)
+		// The node's report of the fault can lag its repair by a moment.
+		w.announce(ctx, corev1.EventTypeNormal, "FabricReady", verdict.Count())
+	case verdict.Ready && verdict.Cause != "" && verdict.Message() != old.Message:
+		w.announce(ctx, corev1.EventTypeWarning, "FabricDegraded", verdict.Message())
+	case !verdict.Ready && (verdict.Reason != old.Reason || w.unannounced):
+		w.announce(ctx, corev1.EventTypeWarning, "FabricNotReady", verdict.Reason+": "+verdict.Message())
 	}
-	return nil
+	w.unannounced = false
 }
 
 func (w *writer) dropCondition(ctx context.Context) error {

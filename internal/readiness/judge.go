@@ -65,11 +65,16 @@ type Verdict struct {
 	Passing bool
 }
 
+// Count compares the healthy devices with those expected.
+func (v Verdict) Count() string {
+	return fmt.Sprintf("%s, %d expected", text.Count(v.Healthy, "healthy device"), v.Expected)
+}
+
 // Message is the verdict in a sentence or two.
 func (v Verdict) Message() string {
 	message := v.Cause
 	if v.Reason != InvalidExpectation {
-		message = fmt.Sprintf("%s, %d expected", text.Count(v.Healthy, "healthy device"), v.Expected)
+		message = v.Count()
 		if v.Cause != "" {
 			message += ": " + v.Cause
 		}
@@ -112,8 +117,9 @@ func Judge(f Facts, now time.Time) Verdict {
 		}
 		return v.because(NodeNotReady, "the node is not Ready: "+f.Node.Down, fix)
 	case plugin.Trouble != "" && (plugin.Started.IsZero() || len(reports) == 0):
-		return v.because(PluginFailing, "plugin pod "+plugin.Name+" does not run: "+plugin.Trouble,
-			fmt.Sprintf("see kubectl -n %s describe pod %s", plugin.Namespace, plugin.Name))
+		trouble, fix, _ := strings.Cut(plugin.Trouble, ". Fix: ")
+		return v.because(PluginFailing, "plugin pod "+plugin.Name+" does not run: "+trouble,
+			cmp.Or(fix, fmt.Sprintf("see kubectl -n %s describe pod %s", plugin.Namespace, plugin.Name)))
 	case len(reports) > 0, v.API == DRA && !publishing:
 		return v.devices(p, reports)
 	}
