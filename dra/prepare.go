@@ -76,7 +76,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
 	if err := d.runtimeErr(); err != nil && wantsMemlock {
 		d.events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
-			"claim %s gets its devices, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
+			"claim %s gets its devices, but a container that starts now keeps the runtime's memlock limit, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
 	}
 	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
 	return d.layout.preparedDevices(g, host), nil
