@@ -5,7 +5,7 @@
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: gpu-6-efa-24
+  name: gpu-6-efa-24-numa-000011
 spec:
   spec:
     devices:
@@ -18,6 +18,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
       - name: gpu-1
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -26,6 +29,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
       - name: gpu-2
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -34,6 +40,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
       - name: gpu-3
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -42,6 +51,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
       - name: gpu-4
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -50,6 +62,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
       - name: gpu-5
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -58,6 +73,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
       constraints:
       - matchAttribute: resource.kubernetes.io/pcieRoot
         requests:
@@ -87,7 +105,7 @@ spec:
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: gpu-2-efa-8
+  name: gpu-2-efa-8-numa-11
 spec:
   spec:
     devices:
@@ -100,6 +118,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
       - name: gpu-1
         exactly:
           deviceClassName: gpu.nvidia.com
@@ -108,6 +129,9 @@ spec:
         exactly:
           deviceClassName: efa.fabricwire.io
           count: 4
+          selectors:
+          - cel:
+              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
       constraints:
       - matchAttribute: resource.kubernetes.io/pcieRoot
         requests:
@@ -150,9 +174,9 @@ spec:
           - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           resourceClaims:
           - name: devices
-            resourceClaimTemplateName: gpu-6-efa-24
+            resourceClaimTemplateName: gpu-6-efa-24-numa-000011
           - name: devices-2
-            resourceClaimTemplateName: gpu-2-efa-8
+            resourceClaimTemplateName: gpu-2-efa-8-numa-11
           containers:
           - name: worker
             image: example.com/nccl-tests

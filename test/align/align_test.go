@@ -63,10 +63,11 @@ func must(t *testing.T, err error) {
 // A node is the lab's node as one machine, with what the drivers publish for it.
 type node struct {
 	*lab.Lab
-	machine  simulate.Machine
-	snapshot device.Snapshot
-	slices   []*resourcev1.ResourceSlice
-	classes  classList
+	machine   simulate.Machine
+	snapshot  device.Snapshot
+	slices    []*resourcev1.ResourceSlice
+	classes   classList
+	mostSteps int
 }
 
 func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {

@@ -38,6 +38,22 @@ func (c classList) Get(name string) (*resourcev1.DeviceClass, error) {
 
 var celCache = cel.NewCache(16, cel.Features{})
 
+// maxSteps keeps the allocator well inside the scheduler's time-out, by a measure that a busy machine does not change.
+const maxSteps = 100_000
+
+// A stepLimit ends an allocation after maxSteps. The allocator checks its context once for each step.
+type stepLimit struct {
+	context.Context
+	steps int
+}
+
+func (s *stepLimit) Err() error {
+	if s.steps++; s.steps > maxSteps {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
 // A result is the devices of one pod.
 type result = []resourcev1.DeviceRequestAllocationResult
 
@@ -55,16 +71,20 @@ func (n *node) stored(t *testing.T, claims ...*resourcev1.ResourceClaim) []*reso
 // allocate runs the scheduler's allocator for one more pod. It returns nil if the pod does not fit beside the others.
 func (n *node) allocate(t *testing.T, claims []*resourcev1.ResourceClaim, others ...result) (devices result) {
 	t.Helper()
-	state := structured.AllocatedState{AllocatedDevices: sets.New[structured.DeviceID]()}
+	state := structured.AllocatedState{AllocatedDevices: sets.New[structured.DeviceID](), AggregatedCapacity: structured.NewConsumedCapacityCollection()}
 	for _, d := range slices.Concat(others...) {
 		state.AllocatedDevices.Insert(structured.MakeDeviceID(d.Driver, d.Pool, d.Device))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), n.Options.Timeout)
-	defer cancel()
-	allocator, err := structured.NewAllocator(ctx, structured.Features{DeviceTaints: true}, state, n.classes, n.slices, celCache)
+	ctx := &stepLimit{Context: t.Context()}
+	defer func() { n.mostSteps = max(n.mostSteps, ctx.steps) }()
+	// These features, which are on by default, select the implementation that the scheduler uses.
+	features := structured.Features{DeviceTaints: true, ConsumableCapacity: true}
+	allocator, err := structured.NewAllocator(ctx, features, state, n.classes, n.slices, celCache)
 	must(t, err)
 	allocations, err := allocator.Allocate(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: lab.NodeName}}, claims)
-	must(t, err)
+	if err != nil {
+		t.Fatalf("after %d steps: %v", ctx.steps, err)
+	}
 	for _, allocation := range allocations {
 		devices = append(devices, allocation.Devices.Results...)
 	}
@@ -132,6 +152,17 @@ func (n *node) checkAligned(t *testing.T, pod result, count int) {
 	}
 }
 
+// spareGPUs returns the GPUs that none of the pods has.
+func (n *node) spareGPUs(pods []result) (spare result) {
+	taken := slices.Concat(pods...)
+	for _, gpu := range gpuSlice(n.machine).Spec.Devices {
+		if !slices.ContainsFunc(taken, func(r resourcev1.DeviceRequestAllocationResult) bool { return r.Device == gpu.Name }) {
+			spare = append(spare, resourcev1.DeviceRequestAllocationResult{Driver: gpuDriver, Pool: lab.NodeName, Device: gpu.Name})
+		}
+	}
+	return spare
+}
+
 func (n *node) testEveryGPUCount(t *testing.T) {
 	total, cards := len(gpuSlice(n.machine).Spec.Devices), len(n.snapshot.Devices)
 	if _, err := n.Try(t, "", n.Kit.Fabricwire, "template", "--node", lab.NodeName, "--gpus", strconv.Itoa(total+1)); err == nil {
@@ -139,10 +170,21 @@ func (n *node) testEveryGPUCount(t *testing.T) {
 	}
 	for count := 1; count <= total; count++ {
 		manifest := n.template(t, "--gpus", count)
-		pods := n.fill(t, n.stored(t, claimsOf(t, manifest, stanzaOf(t, manifest))...))
+		claims := n.stored(t, claimsOf(t, manifest, stanzaOf(t, manifest))...)
+		pods := n.fill(t, claims)
 		if len(pods) == 0 {
 			t.Fatalf("%d GPUs do not allocate:\n%s", count, manifest)
 		}
+		// The allocator works hardest on a node that is one device short.
+		last := pods[len(pods)-1]
+		for _, missing := range []int{0, len(last) - 1} {
+			busy := append(slices.Clone(pods[:len(pods)-1]), last[missing:missing+1], n.spareGPUs(pods))
+			if pod := n.allocate(t, claims, busy...); pod != nil && last[missing].Driver == gpuDriver {
+				t.Errorf("%d GPUs fit where one is missing", count)
+			}
+		}
+		t.Logf("%d GPUs: at most %d steps", count, n.mostSteps)
+		n.mostSteps = 0
 		for _, pod := range pods {
 			n.checkAligned(t, pod, count)
 		}

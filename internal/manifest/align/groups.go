@@ -7,7 +7,10 @@ import (
 )
 
 // A group counts the accelerators and network cards that agree on an attribute.
-type group struct{ accelerators, nics int }
+type group struct {
+	accelerators, nics int
+	numaNode           string // of the cards, if they have one and the same
+}
 
 // A layout is a machine divided at one level. It has only the groups with both accelerators and cards, largest first.
 type layout struct {
@@ -22,13 +25,17 @@ func divide(l level, accelerators, nics []place) layout {
 		if i < len(accelerators) {
 			g.accelerators++
 		} else {
-			g.nics++
+			if g.nics++; g.nics == 1 {
+				g.numaNode = p[numaNode.attribute]
+			} else if g.numaNode != p[numaNode.attribute] {
+				g.numaNode = ""
+			}
 		}
 		groups[p[l.attribute]] = g
 	}
 	maps.DeleteFunc(groups, func(value string, g group) bool { return value == "" || g.accelerators == 0 || g.nics == 0 })
 	return layout{l, slices.SortedFunc(maps.Values(groups), func(a, b group) int {
-		return cmp.Or(cmp.Compare(b.accelerators, a.accelerators), cmp.Compare(b.nics, a.nics))
+		return cmp.Or(cmp.Compare(b.accelerators, a.accelerators), cmp.Compare(b.nics, a.nics), cmp.Compare(a.numaNode, b.numaNode))
 	})}
 }
 
@@ -45,11 +52,11 @@ func (l layout) cover(count int) (groups []group, left int) {
 // choose returns the layout to align count accelerators by. It has no attribute if no constraint would gain anything;
 // flat then says whether that is because all devices are equally near.
 func choose(kind Kind, count int, accelerators, nics []place) (chosen layout, flat bool) {
-	whole := layout{groups: []group{{len(accelerators), len(nics)}}}
+	whole := layout{groups: []group{{accelerators: len(accelerators), nics: len(nics)}}}
 	useful := func(levels []level) (layouts []layout) {
 		for _, l := range levels {
 			divided := divide(l, accelerators, nics)
-			if slices.Equal(divided.groups, whole.groups) {
+			if len(divided.groups) == 1 && divided.groups[0].accelerators == len(accelerators) && divided.groups[0].nics == len(nics) {
 				flat = true
 			} else if len(divided.groups) > 0 {
 				layouts = append(layouts, divided)

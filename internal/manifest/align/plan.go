@@ -102,11 +102,19 @@ func (p *planner) claim(groups []group, rails int) error {
 	nics := claim.Request{Kind: string(p.nic), Class: p.NICClass, Count: strconv.Itoa(rails)}
 	var wanted []claim.Group
 	left := p.Count
+	// Before it gives up on a node that lacks one group, the scheduler tries all the others in every order, which for
+	// eight takes seconds. A pod that needs every group loses nothing by saying which NUMA node each is in.
+	const quickToPermute = 4
+	pin := len(groups) == len(p.groups) && len(groups) > quickToPermute &&
+		!slices.ContainsFunc(groups, func(g group) bool { return g.numaNode == "" })
 	for _, g := range groups {
 		taken := min(left, g.accelerators)
 		if p.attribute != "" && taken+rails > claim.MaxDevices {
 			return fmt.Errorf("%s and %s in one %s are more than the %d devices of a claim, and a constraint cannot span claims",
 				count(taken, p.Kind), count(rails, p.nic), p.noun, claim.MaxDevices)
+		}
+		if pin {
+			nics.NUMANode = g.numaNode
 		}
 		wanted = append(wanted, claim.Group{Requests: []claim.Request{accelerators(taken), nics}, Match: p.attribute})
 		if left -= taken; taken < g.accelerators && g.nics/rails < g.accelerators/taken {

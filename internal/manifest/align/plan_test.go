@@ -137,6 +137,17 @@ func TestNeuronDevicesStayInOneLinkedGroup(t *testing.T) {
 	}
 }
 
+func TestTheManualShowsARealTemplate(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/alignment.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, err := simulated(t, "p5.48xlarge").Plan(Wish{Kind: GPU, Count: 1})
+	if want := "--simulate p5.48xlarge --gpus 1\n" + plan.Manifest("", "") + "```"; err != nil || !strings.Contains(string(manual), want) {
+		t.Errorf("%v; the manual lacks\n%s", err, want)
+	}
+}
+
 func slicesOf(t *testing.T, text string) []resourceapi.ResourceSlice {
 	t.Helper()
 	var list resourceapi.ResourceSliceList

@@ -25,6 +25,8 @@ type Request struct {
 	Class string
 	// Count is a number, or a variable that will expand to one.
 	Count string
+	// NUMANode, if set, is the number of the NUMA node that the devices must be in.
+	NUMANode string
 }
 
 // A Group is requests whose devices belong together.
@@ -85,8 +87,12 @@ func (g Group) size() int {
 // label in its name and a new count makes a new template.
 func (s Spec) Label() string {
 	var totals []Request
+	var numaNodes []string
 	for _, group := range s {
 		for _, request := range group.Requests {
+			if request.NUMANode != "" {
+				numaNodes = append(numaNodes, request.NUMANode)
+			}
 			if i := slices.IndexFunc(totals, func(r Request) bool { return r.Kind == request.Kind }); i >= 0 {
 				totals[i].Count = strconv.Itoa(totals[i].size() + request.size())
 			} else {
@@ -97,6 +103,9 @@ func (s Spec) Label() string {
 	var words []string
 	for _, total := range totals {
 		words = append(words, total.Kind, total.Count)
+	}
+	if numaNodes != nil {
+		words = append(words, "numa", strings.Join(numaNodes, ""))
 	}
 	return strings.Join(words, "-")
 }
@@ -125,10 +134,7 @@ func (s Spec) devices() *source.Node {
 				name += "-" + strconv.Itoa(i)
 			}
 			names = append(names, source.String(name))
-			requests = append(requests, source.Map(
-				text("name", name),
-				object("exactly", text("deviceClassName", request.Class), source.Field("count", source.Number(request.Count))),
-			))
+			requests = append(requests, source.Map(text("name", name), request.exactly()))
 		}
 		if group.Match != "" {
 			constraints = append(constraints, source.Map(text("matchAttribute", group.Match), source.Field("requests", source.List(names...))))
@@ -139,6 +145,16 @@ func (s Spec) devices() *source.Node {
 		fields = append(fields, source.Field("constraints", source.List(constraints...)))
 	}
 	return object("devices", fields...)
+}
+
+func (r Request) exactly() *source.Node {
+	fields := []*source.Node{text("deviceClassName", r.Class), source.Field("count", source.Number(r.Count))}
+	if r.NUMANode != "" {
+		// Without the default, a device on a node that has no NUMA would be an error, which stops the pod's scheduling.
+		expression := "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == " + r.NUMANode
+		fields = append(fields, source.Field("selectors", source.List(source.Map(object("cel", text("expression", expression))))))
+	}
+	return object("exactly", fields...)
 }
 
 // InPod returns an item for a pod's resourceClaims.
