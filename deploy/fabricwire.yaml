@@ -243,6 +243,7 @@ spec:
       app.kubernetes.io/name: fabricwire
       app.kubernetes.io/instance: "fabricwire"
       app.kubernetes.io/component: node
+      fabricwire.io/nodes: default
   updateStrategy:
     rollingUpdate:
       maxSurge: 1
@@ -255,6 +256,7 @@ spec:
         app.kubernetes.io/instance: "fabricwire"
         app.kubernetes.io/version: "0.1.0"
         app.kubernetes.io/component: node
+        fabricwire.io/nodes: default
       annotations:
         checksum/mount-profiles: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
     spec:
@@ -302,11 +304,15 @@ spec:
             - node
             - --memlock=unlimited
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            - --takeover-delay=30s
           env:
             # Variables rather than flags, so that doctor and capture get them under `kubectl exec`.
             - {name: FABRICWIRE_ROOT, value: /host}
             - {name: FABRICWIRE_DRIVER_NAME, value: "fabricwire.io"}
             - {name: FABRICWIRE_KUBELET_DIR, value: "/var/lib/kubelet"}
+            - {name: FABRICWIRE_API, value: "dra"}
+            - {name: FABRICWIRE_RESOURCES, value: "efa=vpc.amazonaws.com/efa,rdma=rdma/hca"}
+            - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: "/var/lib/kubelet/device-plugins"}
             - {name: FABRICWIRE_CDI_DIR, value: "/var/run/cdi"}
             - {name: FABRICWIRE_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
             - {name: FABRICWIRE_INJECT, value: "cdi"}
@@ -348,13 +354,15 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            # These two show other allocators, and the pods that hold their devices.
+            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins", readOnly: true}
+            - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: cdi, mountPath: "/var/run/cdi"}
             - {name: nri, mountPath: "/var/run/nri"}
             - {name: plugin, mountPath: "/var/lib/kubelet/plugins/fabricwire.io"}
             - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
             - {name: view-0, mountPath: "/host/var/log/cloud-init-output.log", readOnly: true}
             - {name: view-1, mountPath: "/host/etc/containerd", readOnly: true}
-            - {name: view-2, mountPath: "/host/var/lib/kubelet/device-plugins", readOnly: true}
       volumes:
         - name: sys
           hostPath: {path: "/sys", type: Directory}
@@ -362,6 +370,11 @@ spec:
           hostPath: {path: "/dev", type: Directory}
         - name: config
           configMap: {name: fabricwire-node}
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
+        # The directory, since the kubelet replaces its socket at each start.
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}
         - name: cdi
           hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
         - name: nri
@@ -374,8 +387,6 @@ spec:
           hostPath: {path: "/var/log/cloud-init-output.log", type: FileOrCreate}
         - name: view-1
           hostPath: {path: "/etc/containerd", type: DirectoryOrCreate}
-        - name: view-2
-          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
 
 ---
 # Source: fabricwire/templates/controller-deployment.yaml
@@ -441,6 +452,7 @@ spec:
             - controller
             - --namespace=fabricwire
             - --driver-name=fabricwire.io
+            - --resource-names=rdma/hca,vpc.amazonaws.com/efa
             - --grace=10s
             - --listen=:9465
           ports:
@@ -473,6 +485,7 @@ metadata:
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: "vpc.amazonaws.com/efa"
   selectors:
     - cel:
         expression: >-
@@ -490,6 +503,7 @@ metadata:
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: "rdma/hca"
   selectors:
     - cel:
         expression: >-

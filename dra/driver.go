@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
@@ -21,9 +22,11 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/events"
+	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/internal/report"
+	"github.com/fabricwire/fabricwire/internal/rival"
 	"github.com/fabricwire/fabricwire/internal/rlimit"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -49,6 +52,17 @@ type Options struct {
 	// ClaimStatus has the driver write each prepared device into its claim's status.
 	ClaimStatus bool
 
+	// DRANETAttributes gives EFAs the attributes of AWS's DRA driver too. The driver name dra.net implies it.
+	DRANETAttributes bool
+
+	// The driver withholds devices from other allocators, until those have been gone for TakeoverDelay.
+	// It looks for device plugins in DevicePluginDir, and among those that serve Resources.
+	TakeoverDelay   time.Duration
+	DevicePluginDir string
+	Resources       extended.Resources
+	// Retire offers nothing. The driver only serves the claims of an earlier one, and stops when they are gone.
+	Retire bool
+
 	// Memlock is the limit for classes that set none; see [cdi.Edits].
 	Memlock       uint64
 	MountProfiles map[string][]cdi.Mount
@@ -72,6 +86,9 @@ type Driver struct {
 	// runtime is nil without NRI.
 	runtime   *nri.Plugin
 	published atomic.Bool
+	rivals    *rival.Guard
+	// serving is false while another process has the driver's name.
+	serving atomic.Bool
 
 	ctx   context.Context
 	stop  context.CancelCauseFunc
@@ -96,6 +113,9 @@ func Start(ctx context.Context, options Options) (*Driver, error) {
 		},
 		inventory: &inventory.Inventory{},
 		kubelet:   newRegistration(),
+	}
+	if options.Retire {
+		d.layout.instance = rival.RetiringPrefix + d.layout.instance
 	}
 	d.ctx, d.stop = context.WithCancelCause(ctx)
 	d.events = events.New(d.ctx, options.Client.CoreV1(), options.NodeName)
@@ -133,19 +153,16 @@ func (d *Driver) start() error {
 		// A full disk must not keep the driver from unpreparing.
 		klog.FromContext(d.ctx).Error(access.Explain(err), "Cannot restore CDI specs; will retry")
 	}
-	d.spawn(d.publish)
 	d.startStatus()
 	if d.options.NRISocket != "" {
 		d.runtime = nri.Start(d.ctx, d.options.NRISocket, holders{d})
 	}
-	if err := d.serveKubelet(); err != nil {
+	if err := d.serve(); err != nil {
 		return err
 	}
 	d.spawn(d.keepSpecs)
-	d.spawn(d.keepMetadata)
 	d.spawn(d.sweep)
 	d.spawn(d.watchMounts)
-	d.spawn(d.awaitKubelet)
 	// These are not waited for, since a read can hang.
 	go d.inventory.PollHealth(d.ctx, d.options.Host)
 	if d.options.Reporter != nil {
@@ -171,8 +188,8 @@ func (d *Driver) spawn(task func(context.Context) error) {
 // it, if any. Slices, specs and state stay for its successor.
 func (d *Driver) Wait() error {
 	<-d.ctx.Done()
-	d.helper.Stop()
 	d.tasks.Wait()
+	d.helper.Stop()
 	if d.store != nil {
 		_ = d.store.Close()
 	}
@@ -183,8 +200,11 @@ func (d *Driver) Wait() error {
 }
 
 // Ready returns why pods cannot yet get devices on this node, or nil. Having no
-// devices is no reason.
+// devices is no reason, and neither is waiting for another allocator to go.
 func (d *Driver) Ready() error {
+	if !d.serving.Load() {
+		return nil
+	}
 	if err := d.kubelet.problem(d.layout); err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) (
 		}
 		// A second pod on a prepared claim never passes through Prepare.
 		if host.ExclusiveNetns && !c.HostNetwork && dev.Type != device.Neuron {
-			return nil, errExclusiveNetns
+			return nil, grant.ErrExclusiveNetns
 		}
 		all = append(all, edits)
 	}

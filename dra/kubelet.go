@@ -61,6 +61,9 @@ func (d *Driver) serveKubelet() error {
 
 // Live calls the driver through its sockets, as the kubelet does.
 func (d *Driver) Live(ctx context.Context) error {
+	if !d.serving.Load() {
+		return nil
+	}
 	call := func(socket string, use func(*grpc.ClientConn) error) error {
 		conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		if err == nil {
@@ -96,6 +99,13 @@ type registration struct {
 
 func newRegistration() *registration {
 	return &registration{since: time.Now(), first: make(chan struct{})}
+}
+
+// begin starts the wait for the kubelet.
+func (r *registration) begin() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.since = time.Now()
 }
 
 func (r *registration) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

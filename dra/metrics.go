@@ -13,7 +13,7 @@ import (
 func (d *Driver) Metrics() http.Handler { return metrics.Handler(d.options.Host, d.measure) }
 
 func (d *Driver) measure() metrics.Node {
-	node := metrics.Node{Devices: d.inventory.Current().States, Holders: map[string][]metrics.Holder{}, Ready: d.Ready() == nil}
+	node := metrics.Node{Devices: d.rivals.Conflicts().Withhold(d.inventory.Current().States), Holders: map[string][]metrics.Holder{}, Ready: d.Ready() == nil}
 	if d.runtime != nil {
 		node.NRIConnected = new(d.runtime.Err() == nil)
 	}

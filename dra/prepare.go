@@ -2,7 +2,6 @@ package dra
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -20,9 +19,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
-
-var errExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so a pod with its own network namespace would see no device; " +
-	"set hostNetwork: true, or have the node's administrator boot it in mode shared (ib_core netns_mode=1)")
 
 // PrepareResourceClaims succeeds or fails for each claim on its own.
 func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
@@ -88,6 +84,9 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if err != nil {
 		return nil, err
 	}
+	if err := d.checkRivals(g); err != nil {
+		return nil, err
+	}
 	if err := checkShares(claim, d.options.DriverName); err != nil {
 		return nil, err
 	}
@@ -98,7 +97,7 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 				return nil, fmt.Errorf("check whether pod %s uses the host's network: %w", user.Name, err)
 			}
 			if !pod.Spec.HostNetwork {
-				return nil, errExclusiveNetns
+				return nil, grant.ErrExclusiveNetns
 			}
 		}
 	}

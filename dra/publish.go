@@ -12,6 +12,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/internal/rival"
 )
 
 // restoreDelay is how long a slice that somebody deleted stays away. The
@@ -71,8 +73,12 @@ func (d *Driver) publish(ctx context.Context) error {
 		// A kubelet that restarts deletes the slices, and then registers the plugin again.
 		changed, registered := d.inventory.Changed.Wait(), d.kubelet.renewed.Wait()
 		if now := d.inventory.Current(); now.Settled {
+			pool := buildSlices(d.rivals.Conflicts().Withhold(now.States), taints)
+			if d.options.DRANETAttributes || d.options.DriverName == rival.DRANETDriver {
+				addDRANETAttributes(pool, now.States)
+			}
 			resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
-				d.options.NodeName: {Slices: withShares(buildSlices(now.States, taints), shares)},
+				d.options.NodeName: {Slices: withShares(pool, shares)},
 			}}
 			if controller == nil {
 				var err error

@@ -21,7 +21,7 @@ import (
 const expectedLabel = "fabricwire.io/expected-devices"
 
 // unfilteredClasses select by type alone.
-var unfilteredClasses = []string{"efa.fabricwire.io", "rdma.fabricwire.io", "neuron.fabricwire.io"}
+var unfilteredClasses = []string{"efa.fabricwire.io", "rdma.fabricwire.io", awsClass, "neuron.fabricwire.io"}
 
 // allRequest is a request with allocationMode All.
 type allRequest struct {

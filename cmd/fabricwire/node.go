@@ -27,6 +27,8 @@ type nodeFlags struct {
 	driver           dra.Options
 	inject           *choice
 	memlock          grant.Memlock
+	offer            apiFlags
+	classConfigs     []string
 	profiles, listen string
 }
 
@@ -34,7 +36,7 @@ func newNodeCommand() *cobra.Command {
 	f := nodeFlags{inject: oneOf("cdi", "nri"), memlock: grant.Unlimited}
 	cmd := &cobra.Command{
 		Use:     "node",
-		Short:   "Run the DRA and NRI plugins on a Kubernetes node",
+		Short:   "Run the DRA driver or the device plugin, and the NRI plugin, on a Kubernetes node",
 		Example: "  fabricwire node --node-name $(hostname) --kubeconfig /etc/fabricwire/kubeconfig",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
@@ -43,6 +45,7 @@ func newNodeCommand() *cobra.Command {
 	f.hardware.register(flags)
 	f.hardware.registerNeuron(flags)
 	f.kube.register(flags)
+	f.registerAPI(flags)
 	flags.StringVar(&f.driver.NodeName, "node-name", "", "`name` of this Node (required)")
 	flags.StringVar(&f.driver.PodUID, "pod-uid", "", "`uid` of this pod, so that two can run during an update")
 	flags.StringVar(&f.driver.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory`")
@@ -50,7 +53,7 @@ func newNodeCommand() *cobra.Command {
 	flags.StringVar(&f.driver.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI `socket`, or empty to run without NRI")
 	flags.Var(f.inject, "inject", "what delivers nodes and mounts; nri is for runtimes whose CDI is off")
 	flags.Var(&f.memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
-	flags.IntVar(&f.driver.Shares, "shares", 1, "`number` of claims that may hold one card at once, with no isolation; Neuron devices are never shared")
+	flags.IntVar(&f.driver.Shares, "shares", 1, "`number` of claims or containers that may hold one card at once, with no isolation; Neuron devices are never shared")
 	flags.BoolVar(&f.driver.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
 	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz, /readyz and /metrics, such as :9464")
@@ -98,7 +101,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	klog.FromContext(ctx).Info("Starting", "version", version, "node", options.NodeName, "uid", syscall.Getuid())
 	options.Reporter = report.New(options.Client.CoreV1(), options.NodeName)
 	go options.Reporter.Run(ctx)
-	driver, err := dra.Start(ctx, options)
+	driver, err := f.start(ctx, options)
 	if errors.Is(err, context.Canceled) {
 		return nil
 	} else if err != nil {

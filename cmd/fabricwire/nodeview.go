@@ -13,6 +13,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/diagnose"
 	"github.com/fabricwire/fabricwire/internal/instancetype"
 	"github.com/fabricwire/fabricwire/internal/nodefs"
+	"github.com/fabricwire/fabricwire/internal/rival"
 )
 
 // nodeView says where doctor and capture find a node. Its flags are the node
@@ -21,11 +22,13 @@ type nodeView struct {
 	hostFlags
 	setup          diagnose.Setup
 	inject         *choice
+	offer          apiFlags
 	expect, listen string
 }
 
 func (v *nodeView) register(flags *pflag.FlagSet) {
 	v.hostFlags.register(flags)
+	v.offer.register(flags)
 	v.inject = oneOf("cdi", "nri")
 	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum")
 	flags.StringVar(&v.setup.Driver, "driver-name", "fabricwire.io", "the DRA driver's `name`")
@@ -60,7 +63,11 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 			setup.Runtime = v.setup.Runtime
 		}
 	} else if v.machine == "" {
+		if setup.DevicePluginDir = v.offer.pluginDir; flags.Changed("api") {
+			setup.API = rival.API(v.offer.api.value)
+		}
 		borrowDirectories(root, setup, flags)
+		setup = diagnose.AskKubelet(ctx, root, setup, v.offer.resources)
 		if v.listen != "" {
 			setup.Readiness = diagnose.AskDriver(ctx, v.listen)
 		}
@@ -92,6 +99,10 @@ func borrowDirectories(root *nodefs.FS, setup diagnose.Setup, flags *pflag.FlagS
 	if flags.Changed("kubelet-dir") {
 		root.Borrow(path.Join(setup.KubeletDir, "plugins_registry"))
 		root.Borrow(path.Join(setup.KubeletDir, "plugins", setup.Driver))
+		root.Borrow(path.Join(setup.KubeletDir, "pod-resources"))
+	}
+	if flags.Changed("device-plugin-dir") {
+		root.Borrow(setup.DevicePluginDir)
 	}
 	if flags.Changed("cdi-dir") {
 		root.Borrow(setup.CDIDir)

@@ -18,17 +18,19 @@ import (
 type clusterFlags struct {
 	kubeFlags
 	resources []string
+	shares    int
 }
 
 func (c *clusterFlags) register(flags *pflag.FlagSet) {
 	c.kubeFlags.register(flags)
 	flags.StringSliceVar(&c.resources, "resource-names", []string{"vpc.amazonaws.com/efa", "rdma/hca"},
 		"`names` of the resources that count on a node with no ResourceSlice, as in device plugin mode")
+	flags.IntVar(&c.shares, "shares", 1, "`number` of those resources that each device counts for, as given to the nodes")
 }
 
 func (c *clusterFlags) sources() (readiness.Sources, error) {
 	client, err := c.client()
-	return readiness.Sources{Client: client, Driver: readiness.Driver{Name: c.driverName, Resources: c.resources}}, err
+	return readiness.Sources{Client: client, Driver: readiness.Driver{Name: c.driverName, Resources: c.resources, Shares: c.shares}}, err
 }
 
 func newStatusCommand() *cobra.Command {

@@ -29,6 +29,11 @@ type Setup struct {
 	Runtime string `json:"runtime,omitempty"`
 	// RuntimeConfig is containerd's main file, if it is in no usual place.
 	RuntimeConfig string `json:"runtimeConfig,omitempty"`
+	// API is empty if it is not known. DevicePluginDir is empty for the usual one.
+	API             rival.API `json:"api,omitempty"`
+	DevicePluginDir string    `json:"devicePluginDir,omitempty"`
+	// Kubelet is what the kubelet has from other allocators, if it was asked and has any.
+	Kubelet *rival.Conflicts `json:"kubelet,omitempty"`
 	// Readiness is the driver's own word, if it was asked.
 	Readiness *Readiness `json:"readiness,omitempty"`
 }
@@ -38,7 +43,7 @@ var otherKubeletDirs = []string{"/var/lib/kubelet", "/var/lib/k0s/kubelet", "/va
 
 // Runtime judges the kubelet's and the container runtime's side of the node.
 func Runtime(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
-	return slices.Concat(registration(fsys, setup), runtimeFeatures(fsys, setup), staleSpecs(fsys, s, setup), secondAllocator(fsys, setup))
+	return slices.Concat(registration(fsys, setup), runtimeFeatures(fsys, setup), staleSpecs(fsys, s, setup), secondAllocator(fsys, s, setup))
 }
 
 func exists(fsys fs.FS, elements ...string) bool {
@@ -64,6 +69,7 @@ func registration(fsys fs.FS, setup Setup) []finding.Finding {
 		return []finding.Finding{f}
 	}
 	running, err := driverListens(fsys, setup)
+	running = running || runsWithoutDRASocket(fsys, setup)
 	switch ready := setup.Readiness; {
 	case running && moved != "":
 		return []finding.Finding{finding.New(finding.Error, "kubelet-not-registered",
@@ -106,22 +112,4 @@ func driverListens(fsys fs.FS, setup Setup) (bool, error) {
 		}
 	}
 	return false, errors.Join(errs...)
-}
-
-func secondAllocator(fsys fs.FS, setup Setup) []finding.Finding {
-	const subject = "second allocator"
-	rivals, err := rival.Find(fsys, setup.KubeletDir, setup.Driver)
-	var findings []finding.Finding
-	for _, r := range rivals {
-		findings = append(findings, finding.New(finding.Error, "second-allocator",
-			"%s also hands out this node's devices, so two pods can get the same card; it listens at %s", r.Name, r.Socket).
-			WithFix("Keep one of the two off this node, with a node selector or by uninstalling it."))
-	}
-	dir := nodefs.Name(rival.DevicePluginDir)
-	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		findings = append(findings, unreadable(subject, pathError.Path, err))
-	} else if _, err := fs.Stat(fsys, dir); err != nil && !exists(fsys, setup.KubeletDir, "device-plugins") {
-		findings = append(findings, unreadable(subject, dir, err))
-	}
-	return findings
 }

@@ -2,11 +2,16 @@
 package grant
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 )
+
+// ErrExclusiveNetns refuses a verbs device to a pod that could not see it.
+var ErrExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so a pod with its own network namespace would see no device; " +
+	"set hostNetwork: true, or have the node's administrator boot it in mode shared (ib_core netns_mode=1)")
 
 // Terms are what comes with a device besides its own node.
 type Terms struct {

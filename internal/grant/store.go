@@ -64,6 +64,12 @@ func OpenStore(pluginDir, bootID string) (*Store, error) {
 	return s, nil
 }
 
+// HasStore reports whether a DRA driver has ever run under that name on the node.
+func HasStore(kubeletDir, driver string) bool {
+	_, err := os.Stat(filepath.Join(kubeletDir, "plugins", driver, "claims"))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // Close releases the store's lock file.
 func (s *Store) Close() error {
 	s.mu.Lock()

@@ -45,18 +45,12 @@ func (f *FS) Listening(name string) (bool, error) {
 	if found.Info.Mode()&fs.ModeSocket == 0 || m.root == nil {
 		return hostfs.Optional(f, name) == LiveSocket, nil
 	}
-	// An address holds 107 bytes, which a root's prefix can overrun.
-	file, err := m.root.OpenFile(rest, unix.O_PATH, 0)
-	if err != nil {
-		return false, pathError(name, err)
-	}
-	defer func() { _ = file.Close() }()
-	conn, err := net.DialTimeout("unix", fmt.Sprintf("/proc/self/fd/%d", file.Fd()), 5*time.Second)
+	conn, err := dial(m, rest)
 	if err == nil {
 		return true, conn.Close()
 	}
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ECONNREFUSED:
+	case syscall.ECONNREFUSED, syscall.ENOENT:
 		return false, nil
 	case syscall.EAGAIN: // its backlog is full
 		return true, nil
@@ -65,4 +59,31 @@ func (f *FS) Listening(name string) (bool, error) {
 	default:
 		return false, pathError(name, errno)
 	}
+}
+
+// Dial connects to the Unix socket name. A copy of a node has none.
+func (f *FS) Dial(name string) (net.Conn, error) {
+	found, err := f.find(name, true)
+	if err != nil {
+		return nil, err
+	}
+	m, rest := f.route(found.Name)
+	if found.Info.Mode()&fs.ModeSocket == 0 || m.root == nil {
+		return nil, pathError(name, fs.ErrNotExist)
+	}
+	conn, err := dial(m, rest)
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return nil, &fs.PathError{Op: "connect to", Path: "/" + name, Err: errno}
+	}
+	return conn, err
+}
+
+// dial goes through a descriptor: an address holds 107 bytes, which a root's prefix can overrun.
+func dial(m mount, name string) (net.Conn, error) {
+	file, err := m.root.OpenFile(name, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return net.DialTimeout("unix", fmt.Sprintf("/proc/self/fd/%d", file.Fd()), 5*time.Second)
 }

@@ -31,6 +31,8 @@ type Driver struct {
 	Name string
 	// Resources are those of nodes that serve the device plugin API.
 	Resources []string
+	// Shares is how many of those each device counts for. Below 2 it is one.
+	Shares int
 }
 
 // Node is what matters of a Node.
@@ -57,8 +59,8 @@ func (d Driver) NodeOf(node *corev1.Node) Node {
 		Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion,
 		InstanceType: node.Labels[corev1.LabelInstanceTypeStable],
 		Taints:       node.Spec.Taints,
-		Capacity:     d.Count(node.Status.Capacity),
-		Allocatable:  d.Count(node.Status.Allocatable),
+		Capacity:     d.Count(node.Status.Capacity) / max(d.Shares, 1),
+		Allocatable:  d.Count(node.Status.Allocatable) / max(d.Shares, 1),
 	}
 	n.Expected, n.Labelled = node.Labels[ExpectedLabel]
 	for _, c := range node.Status.Conditions {

@@ -117,6 +117,12 @@ func (inv *inventory) readRequests(ctx context.Context) error {
 	_, err := readiness.Select[*corev1.Pod]("all pods", inv.sources.Client.CoreV1().Pods(""), "", placed).Each(ctx, func(pod *corev1.Pod) {
 		requested[pod.Spec.NodeName] += inv.sources.Driver.Count(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
 	})
+	// The device plugin gives out the least shared cards first.
+	for _, node := range inv.nodes {
+		if inv.sources.Driver.Shares > 1 {
+			requested[node.Name] = min(requested[node.Name], node.Capacity)
+		}
+	}
 	if err == nil {
 		inv.requested = requested
 	}

@@ -129,6 +129,12 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 			args:   []string{"--kubelet-dir=/k0s: #1", "--cdi-dir=/etc/cdi", "--nri-socket=/run/k0s/nri.sock", "--driver-name=dra.net"},
 		},
 		{
+			values: `{api: device-plugin, paths: {devicePlugins: /plugins/}, deviceClasses: {efa: {config: {memlock: 1048576}}, rdma: {extendedResourceName: ""}}}`,
+			paths:  []string{"/plugins", "/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi", "/var/run/nri"},
+			args: []string{"--api=device-plugin", "--device-plugin-dir=/plugins", "--resources=efa=vpc.amazonaws.com/efa",
+				`--resource-config=efa={"apiVersion":"fabricwire.io/v1alpha1","kind":"DeviceConfig","memlock":"1048576"}`},
+		},
+		{
 			values: `{memlock: 68719476736, paths: {nriSocket: ""}}`,
 			paths:  []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
 			args:   []string{"--nri-socket=", "--memlock=68719476736"},
@@ -152,7 +158,7 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 
 func TestViewsOfTheHostAreFewAndCanBeTurnedOff(t *testing.T) {
 	for values, want := range map[string][]string{
-		"":                            {"/host/sys", "/host/dev", "/host/var/log/cloud-init-output.log", "/host/etc/containerd", "/host/var/lib/kubelet/device-plugins"},
+		"":                            {"/host/sys", "/host/dev", "/host/var/log/cloud-init-output.log", "/host/etc/containerd"},
 		"hostViews: {enabled: false}": {"/host/sys", "/host/dev"},
 	} {
 		var got []string
@@ -183,8 +189,9 @@ func TestChangedProfilesRestartTheDriver(t *testing.T) {
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		`memlok: 1Mi`:                                               "memlok",
-		`memlock: lots`:                                             "/memlock",
+		`memlok: 1Mi`:   "memlok",
+		`memlock: lots`: "/memlock",
+		`deviceClasses: {efa: {extendedResourceName: rdma/hca}}`: "same extendedResourceName",
 		`inject: both`:                                              "/inject",
 		`paths: {kubelet: var/lib}`:                                 "/paths/kubelet",
 		`{inject: nri, paths: {nriSocket: ""}}`:                     "paths.nriSocket",

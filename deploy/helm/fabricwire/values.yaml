@@ -10,6 +10,14 @@ imagePullSecrets: []
 # The name of the DRA driver in ResourceSlices and claims.
 driverName: fabricwire.io
 
+# The kubelet API through which nodes offer devices: dra, or device-plugin for resource limits alone.
+api: dra
+# Adds a DaemonSet that serves the other API on the nodes whose label fabricwire.io/api names it.
+apiByNodeLabel: false
+
+# How long another allocator must have been gone from a node before its devices are offered.
+takeoverDelay: 30s
+
 # What puts device nodes and mounts into containers: cdi, or nri for a runtime whose CDI is off.
 inject: cdi
 
@@ -35,6 +43,8 @@ mountProfiles: {}
 paths:
   # The kubelet's --root-dir.
   kubelet: /var/lib/kubelet
+  # The kubelet keeps this path whatever its root is.
+  devicePlugins: /var/lib/kubelet/device-plugins
   cdi: /var/run/cdi
   # Empty turns NRI off, and with it the memlock adjustment.
   nriSocket: /var/run/nri/nri.sock
@@ -47,7 +57,7 @@ hostViews:
   enabled: true
   files: [/var/log/cloud-init-output.log]
   # For CRI-O, put /etc/crio in the place of /etc/containerd.
-  directories: [/etc/containerd, /var/lib/kubelet/device-plugins]
+  directories: [/etc/containerd]
 
 monitoring:
   # These two need the Prometheus Operator.
@@ -63,10 +73,17 @@ deviceClasses:
   efa:
     enabled: true
     config: {}
+    # Pods may ask for this resource instead of naming a claim, under either API. Empty turns that off.
+    extendedResourceName: vpc.amazonaws.com/efa
+  # The EFAs again, as the class efa.networking.k8s.aws and with the dra.net/* attributes of AWS's DRA driver.
+  aws:
+    enabled: false
+    config: {}
   # Every verbs device that is not EFA.
   rdma:
     enabled: true
     config: {}
+    extendedResourceName: rdma/hca
   # The rdma devices together with their umad nodes, which can manage the fabric.
   umad:
     enabled: false

@@ -69,6 +69,8 @@ spec:
             - controller
             - --namespace={{ .Release.Namespace }}
             - --driver-name={{ .Values.driverName }}
+            - --resource-names={{ pick (include "fabricwire.resources" . | fromYaml) "efa" "rdma" | values | sortAlpha | join "," }}
+            - --shares={{ int .Values.shares }}
             - --grace={{ $controller.grace }}
             {{- if $controller.retaint.enabled }}
             - --retaint-after={{ $controller.retaint.after }}

@@ -1,5 +1,5 @@
 {{- $type := printf "device.attributes[%q].type" .Values.driverName }}
-{{- range $name := list "efa" "rdma" "umad" "neuron" }}
+{{- range $name := list "efa" "rdma" "umad" "neuron" "aws" }}
 {{- $class := get $.Values.deviceClasses $name | default dict }}
 {{- if $class.enabled }}
 {{- $config := deepCopy ($class.config | default dict) }}
@@ -14,7 +14,7 @@
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: {{ $name }}.fabricwire.io
+  name: {{ eq $name "aws" | ternary "efa.networking.k8s.aws" (print $name ".fabricwire.io") }}
   labels:
     {{- include "fabricwire.labels" $ | nindent 4 }}
 spec:
@@ -25,7 +25,7 @@ spec:
     - cel:
         expression: >-
           device.driver == {{ quote $.Values.driverName }} &&
-          {{ if has $name (list "efa" "neuron") }}{{ $type }} == {{ quote $name }}{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
+          {{ if has $name (list "efa" "neuron" "aws") }}{{ $type }} == {{ replace "aws" "efa" $name | quote }}{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
   {{- with $config }}
   config:
     - opaque:

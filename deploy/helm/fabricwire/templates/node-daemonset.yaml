@@ -8,10 +8,14 @@
 {{- range .Values.hostViews.files }}{{ $views = append $views (dict "path" (clean .) "type" "FileOrCreate") }}{{ end }}
 {{- range .Values.hostViews.directories }}{{ $views = append $views (dict "path" (clean .) "type" "DirectoryOrCreate") }}{{ end }}
 {{- end }}
+{{- range $api := include "fabricwire.apis" . | fromYamlArray }}
+{{- $labelled := ne $api $.Values.api }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "fabricwire.fullname" . }}-node
+  name: {{ include "fabricwire.fullname" . }}-node{{ if $labelled }}-alt{{ end }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "fabricwire.labels" . | nindent 4 }}
@@ -21,6 +25,7 @@ spec:
     matchLabels:
       {{- include "fabricwire.selectorLabels" . | nindent 6 }}
       app.kubernetes.io/component: node
+      fabricwire.io/nodes: {{ ternary "labelled" "default" $labelled }}
   updateStrategy:
     {{- if eq $node.updateStrategy.type "OnDelete" }}
     type: OnDelete
@@ -32,6 +37,7 @@ spec:
       labels:
         {{- include "fabricwire.labels" . | nindent 8 }}
         app.kubernetes.io/component: node
+        fabricwire.io/nodes: {{ ternary "labelled" "default" $labelled }}
         {{- with $node.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -49,11 +55,11 @@ spec:
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with $node.nodeSelector }}
+      {{- with merge (ternary (dict "fabricwire.io/api" $api) dict $labelled) ($node.nodeSelector | default dict) }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with $node.affinity }}
+      {{- with ternary $node.affinity (include "fabricwire.defaultAffinity" . | fromYaml) $labelled }}
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -91,6 +97,7 @@ spec:
             {{- if not .Values.claimStatus }}
             - --claim-status=false
             {{- end }}
+            {{- include "fabricwire.apiArgs" . | trim | nindent 12 }}
             {{- with $node.logVerbosity }}
             - -v={{ . }}
             {{- end }}
@@ -102,6 +109,9 @@ spec:
             - {name: FABRICWIRE_ROOT, value: /host}
             - {name: FABRICWIRE_DRIVER_NAME, value: {{ quote .Values.driverName }}}
             - {name: FABRICWIRE_KUBELET_DIR, value: {{ clean .Values.paths.kubelet | quote }}}
+            - {name: FABRICWIRE_API, value: {{ quote $api }}}
+            - {name: FABRICWIRE_RESOURCES, value: {{ include "fabricwire.resourceList" . | quote }}}
+            - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: {{ clean .Values.paths.devicePlugins | quote }}}
             - {name: FABRICWIRE_CDI_DIR, value: {{ clean .Values.paths.cdi | quote }}}
             - {name: FABRICWIRE_NRI_SOCKET, value: {{ .Values.paths.nriSocket | default "" | quote }}}
             - {name: FABRICWIRE_INJECT, value: {{ quote .Values.inject }}}
@@ -139,6 +149,9 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            # These two show other allocators, and the pods that hold their devices.
+            - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}{{ if eq $api "dra" }}, readOnly: true{{ end }}}
+            - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, readOnly: true}
             {{- range $name, $path := $directories }}
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
             {{- end }}
@@ -152,6 +165,11 @@ spec:
           hostPath: {path: {{ quote .Values.paths.dev }}, type: Directory}
         - name: config
           configMap: {name: {{ include "fabricwire.fullname" . }}-node}
+        - name: device-plugins
+          hostPath: {path: {{ clean .Values.paths.devicePlugins | quote }}, type: DirectoryOrCreate}
+        # The directory, since the kubelet replaces its socket at each start.
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, type: DirectoryOrCreate}
         {{- range $name, $path := $directories }}
         - name: {{ $name }}
           hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
@@ -160,3 +178,5 @@ spec:
         - name: view-{{ $i }}
           hostPath: {path: {{ quote $view.path }}, type: {{ $view.type }}}
         {{- end }}
+{{- end }}
+{{- end }}

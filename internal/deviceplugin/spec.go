@@ -1,0 +1,116 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/dirwatch"
+	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/rival"
+	"github.com/fabricwire/fabricwire/internal/wake"
+)
+
+// One spec holds every usable device under its name, whoever has it. After a
+// reboot the kubelet replays names without asking the plugin.
+const (
+	cdiKind  = "fabricwire.io/plugin"
+	specFile = "fabricwire.io_plugin.json"
+)
+
+// HasRun reports whether a plugin has left its spec in a CDI directory.
+func HasRun(cdiDir string) bool {
+	_, err := os.Stat(filepath.Join(cdiDir, specFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (p *Plugin) editsOf(host device.Snapshot, d device.Device) cdi.Edits {
+	return grant.Edits(host, d, p.options.Terms[extended.ClassOf(d.Type)])
+}
+
+// syncSpec leaves out a device that has gone, so that a container which names it
+// fails to start rather than get another card.
+func (p *Plugin) syncSpec() error {
+	p.specMu.Lock()
+	defer p.specMu.Unlock()
+	if p.ctx.Err() != nil {
+		return errors.New("the plugin is stopping")
+	}
+	host, entries, files := p.inventory.Current().Host, map[string]cdi.Edits{}, cdi.Files{}
+	for _, d := range host.Devices {
+		entries[d.Name] = p.editsOf(host, d)
+	}
+	if len(entries) > 0 {
+		var err error
+		if files[specFile], err = cdi.NewSpec(cdiKind, entries); err != nil {
+			return err
+		}
+	}
+	return cdi.Dir(p.options.CDIDir).Sync(files, specFile)
+}
+
+// keepSpec syncs when the hardware changes or the spec is deleted.
+func (p *Plugin) keepSpec(ctx context.Context) error {
+	const retryDelay, resyncInterval = 2 * time.Second, time.Minute
+	logger, dir := klog.FromContext(ctx), p.options.CDIDir
+	var deleted wake.Signal
+	err := dirwatch.Start(ctx, []string{filepath.Dir(dir), dir}, func(event dirwatch.Event) {
+		if event.Path == "" || event.Path == dir || event.Gone && filepath.Base(event.Path) == specFile {
+			deleted.Fire()
+		}
+	})
+	if err != nil {
+		logger.Error(err, "Cannot watch the CDI directory; a deleted spec is restored at the next resync")
+	}
+	for before := p.inventory.Current().Host; ; {
+		changed, lost, next := p.inventory.Changed.Wait(), deleted.Wait(), resyncInterval
+		now := p.inventory.Current().Host
+		if err := p.syncSpec(); err != nil && ctx.Err() == nil {
+			logger.Error(access.Explain(err), "Cannot update the CDI spec; will retry")
+			next = retryDelay
+		}
+		p.warnHolders(before, now)
+		before = now
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-time.After(next):
+		case <-lost:
+			wake.Sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
+		}
+	}
+}
+
+// retire stops the plugin and deletes its spec once nothing can name that.
+func (p *Plugin) retire(ctx context.Context) error {
+	ours := func(h rival.Holder) bool { return h.Resource != "" && h.Class != extended.Neuron }
+	for {
+		changed := p.inventory.Changed.Wait()
+		// A holder counts even while its device is away.
+		if c := p.rivals.Conflicts(); len(c.Findings(p.inventory.Current().Host)) == 0 && !slices.ContainsFunc(c.Holders, ours) {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		}
+	}
+	klog.FromContext(ctx).Info("No pod holds a device from the device plugin any more")
+	p.specMu.Lock()
+	defer p.specMu.Unlock()
+	err := cdi.Dir(p.options.CDIDir).Sync(nil, specFile)
+	p.stop(err)
+	return nil
+}

@@ -1,0 +1,66 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/nodefs"
+	"github.com/fabricwire/fabricwire/internal/rival"
+)
+
+func (s Setup) self() rival.Self {
+	return rival.Self{API: s.API, Driver: s.Driver, KubeletDir: s.KubeletDir, DevicePluginDir: s.DevicePluginDir}
+}
+
+// AskKubelet returns the setup with what only a live node can tell: the API that
+// it serves, unless that is given, and what the kubelet has from other allocators.
+func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources extended.Resources) Setup {
+	if setup.API == "" {
+		setup.API = setup.self().ServedAPI(node)
+	}
+	self := setup.self()
+	self.Resources = resources
+	host, _ := device.FromFS(node).Scan() // the hardware layer reports a failure
+	conflicts, err := self.Ask(ctx, node, host)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		conflicts.Unknown = err.Error()
+	}
+	if !conflicts.None() {
+		setup.Kubelet = &conflicts
+	}
+	return setup
+}
+
+func secondAllocator(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
+	const subject = "second allocator"
+	rivals, err := setup.self().Find(fsys)
+	conflicts := rival.Conflicts{Rivals: rivals}
+	if setup.Kubelet != nil {
+		conflicts = conflicts.Add(*setup.Kubelet)
+	}
+	findings := conflicts.Findings(s)
+	if setup.Kubelet != nil && setup.Kubelet.Unknown != "" {
+		findings = append(findings, finding.NotChecked("pods that hold another allocator's devices", "%s", setup.Kubelet.Unknown).
+			WithFix("Check that the kubelet runs, and run doctor as root or in the driver's pod."))
+	}
+	dir := nodefs.Name(setup.self().PluginDir())
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		findings = append(findings, unreadable(subject, pathError.Path, err))
+	} else if _, err := fs.Stat(fsys, dir); err != nil && !exists(fsys, setup.KubeletDir, "device-plugins") {
+		findings = append(findings, unreadable(subject, dir, err))
+	}
+	return findings
+}
+
+// runsWithoutDRASocket covers the device plugin, and a driver that waits for DRANET to leave it the name.
+func runsWithoutDRASocket(fsys fs.FS, setup Setup) bool {
+	answered := setup.Readiness != nil && setup.Readiness.Answered
+	if setup.API == rival.DevicePlugin {
+		return answered || setup.self().ServedAPI(fsys) == rival.DevicePlugin
+	}
+	return answered && setup.Driver == rival.DRANETDriver
+}

@@ -1,0 +1,180 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+const withAWSClass = "deviceClasses: {aws: {enabled: true}}"
+
+func TestMigration(t *testing.T) {
+	lab.Run(t, lab.Options{Machine: "p4d.24xlarge"}, func(t *testing.T, l *lab.Lab) {
+		step(t, "from the device plugin and back", func(t *testing.T) { fromDevicePlugin(t, l) })
+		step(t, "from DRANET under its name", func(t *testing.T) { fromDRANET(t, l) })
+	})
+}
+
+// fromDevicePlugin goes from AWS's plugin to DRA, to fabricwire's device plugin, and all the way back.
+func fromDevicePlugin(t *testing.T, l *lab.Lab) {
+	ns := l.Namespace(t)
+	stays, leaves := legacyPod(ns, "stays", 1), legacyPod(ns, "leaves", 1)
+	killOldPlugin := startOldPlugin(t)
+	l.Create(t, stays, leaves)
+	kept, left := l.View(t, stays, "main").Paths(), l.View(t, leaves, "main").Paths()
+	pid := l.PID(t, stays, "main")
+	if len(kept) != 1 || len(left) != 1 {
+		t.Fatalf("the old plugin gave %v and %v", kept, left)
+	}
+
+	step(t, "nothing is offered beside the old plugin", func(t *testing.T) {
+		l.Install(t, quick, withAWSClass)
+		waitForWithheld(t, l, 0, 4)
+		saidEverywhere(t, l, "AWS's EFA device plugin")
+	})
+
+	viaDRA, claimant := legacyPod(ns, "via-dra", 1), lab.Pod(ns, "claimant", "efa")
+	var viaDRANodes []string
+	step(t, "free cards are taken over once its socket is dead", func(t *testing.T) {
+		killOldPlugin()
+		waitForWithheld(t, l, 2, 2)
+		waitForAllocatable(t, l, efa, 0)
+		saidEverywhere(t, l, "pod "+ns+"/leaves still holds pci-")
+	})
+	step(t, "a legacy pod and an AWS-style claim run on them", func(t *testing.T) {
+		l.Create(t, viaDRA, claimant, lab.Claim(ns, "efa", lab.Request("efa", "efa.networking.k8s.aws", 1,
+			`device.attributes["dra.net"].pciDevice == "Elastic Fabric Adapter (EFA)" && device.attributes["dra.net"].rdma`)))
+		viaDRANodes = served(t, l, viaDRA, "main", 1, slices.Concat(kept, left)...)
+		served(t, l, claimant, "main", 1, slices.Concat(kept, left, viaDRANodes)...)
+		sameAsDRANET(t, l)
+	})
+	step(t, "a held card follows when its pod ends", func(t *testing.T) {
+		l.DeletePods(t, leaves, claimant)
+		waitForWithheld(t, l, 3, 1)
+	})
+
+	viaPlugin := legacyPod(ns, "via-plugin", 2)
+	var viaPluginNodes []string
+	step(t, "the node's label switches it to the device plugin", func(t *testing.T) {
+		must(t, l.Helm(t, []string{quick, "apiByNodeLabel: true"}))
+		l.Kubectl(t, "label", "node", lab.NodeName, "fabricwire.io/api=device-plugin")
+		waitForAllocatable(t, l, efa, 2)
+		if devices := l.Devices(t); len(devices) > 0 {
+			t.Errorf("%d devices are still in slices", len(devices))
+		}
+	})
+	step(t, "the claim's pod still restarts and finishes", func(t *testing.T) {
+		restartsWith(t, l, viaDRA, viaDRANodes)
+		l.DeletePods(t, viaDRA)
+		waitForAllocatable(t, l, efa, 3)
+		l.Create(t, viaPlugin)
+		viaPluginNodes = served(t, l, viaPlugin, "main", 2, kept...)
+	})
+
+	step(t, "back under DRA the device plugin's pod keeps its cards", func(t *testing.T) {
+		l.Install(t, quick)
+		waitForWithheld(t, l, 1, 3)
+		restartsWith(t, l, viaPlugin, viaPluginNodes)
+		l.DeletePods(t, viaPlugin)
+		waitForWithheld(t, l, 3, 1)
+	})
+
+	step(t, "the old plugin gets the node back", func(t *testing.T) {
+		startOldPlugin(t)
+		waitForWithheld(t, l, 0, 4)
+		l.Command(t, "helm", "uninstall", lab.Release, "--namespace", lab.DriverNamespace)
+		after := legacyPod(ns, "after", 3)
+		l.Create(t, after)
+		if got := l.View(t, after, "main").Paths(); len(got) != 3 || slices.Contains(got, kept[0]) {
+			t.Errorf("the last pod has %v, and the first %v", got, kept)
+		}
+	})
+	if now := l.PID(t, stays, "main"); now != pid {
+		t.Errorf("the first pod's process was %d and is now %d", pid, now)
+	}
+}
+
+// sameAsDRANET compares the slices with those that DRANET published on a real p4d, if they are at hand.
+func sameAsDRANET(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(l.Kit.Repository, "../shared/data/dranet-p4d-resourceslice.yaml"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	var real resourceapi.ResourceSliceList
+	must(t, errors.Join(err, yaml.Unmarshal(data, &real)))
+	want, got := map[string]attributes{}, map[string]attributes{}
+	for _, d := range real.Items[0].Spec.Devices {
+		if *d.Attributes["dra.net/rdma"].BoolValue {
+			want[d.Name] = d.Attributes
+		}
+	}
+	for _, d := range l.Devices(t) {
+		got[d.Name] = attributes{}
+		for name, value := range d.Attributes {
+			if strings.HasPrefix(string(name), "dra.net/") || name == "resource.kubernetes.io/pcieRoot" {
+				got[d.Name][name] = value
+			}
+		}
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("the attributes are %v, and DRANET's %v", got, want)
+	}
+	t.Logf("compared %d EFAs with DRANET's", len(want))
+}
+
+func fromDRANET(t *testing.T, l *lab.Lab) {
+	ns := l.Namespace(t)
+	l.WaitFor(t, "any earlier driver to go", func() error {
+		if pods := l.DriverPods(t); len(pods) > 0 {
+			return fmt.Errorf("%s is still there", pods[0].Name)
+		}
+		return l.Client.ResourceV1().ResourceSlices().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{})
+	})
+	stopDRANET := startOldDriver(t, l)
+	old := lab.Pod(ns, "old", "old")
+	l.Create(t, &resourceapi.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: "dranet"}}, lab.Claim(ns, "old", lab.Request("efa", "dranet", 1)), old)
+	l.WaitForPhase(t, old, corev1.PodRunning)
+
+	standsBy := func(t *testing.T, cause string) {
+		t.Helper()
+		l.WaitForEvent(t, metav1.NamespaceDefault, lab.NodeName, "SecondAllocator", cause)
+		sockets, err := filepath.Glob(l.Options.KubeletDir + "/plugins_registry/dra.net-*-reg.sock")
+		if devices := l.Devices(t); err != nil || len(sockets) > 0 || len(devices) > 1 {
+			t.Fatalf("the driver has sockets %v, and %d devices are published (%v)", sockets, len(devices), err)
+		}
+	}
+	step(t, "it neither registers nor publishes beside DRANET", func(t *testing.T) {
+		l.Install(t, quick, withAWSClass, "driverName: dra.net")
+		standsBy(t, "DRANET")
+		l.WaitForDevices(t, 1)
+	})
+	step(t, "nor while DRANET's claim is in use", func(t *testing.T) {
+		stopDRANET()
+		standsBy(t, "pod "+ns+"/old still holds")
+	})
+	step(t, "it lets that pod finish, and serves AWS's class", func(t *testing.T) {
+		l.DeletePods(t, old)
+		l.WaitForDevices(t, 4)
+		pod := lab.Pod(ns, "new", "new")
+		l.Create(t, pod, lab.Claim(ns, "new", lab.Request("efa", "efa.networking.k8s.aws", 0,
+			`device.driver == "dra.net" && device.attributes["dra.net"].pciVendor == "Amazon.com, Inc."`)))
+		served(t, l, pod, "main", 4)
+		if found := doctor(t, l); found != "" {
+			t.Errorf("doctor takes the driver's own claim for a conflict: %s", found)
+		}
+	})
+}
