@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
@@ -40,7 +41,7 @@ func scraper(source CounterSource, node Node) func() string {
 	handler := Handler(source, func() Node { return node })
 	return func() string {
 		response := httptest.NewRecorder()
-		handler.ServeHTTP(response, httptest.NewRequest("GET", "/metrics", nil))
+		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 		return response.Body.String()
 	}
 }

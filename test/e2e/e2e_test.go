@@ -19,6 +19,7 @@ func TestNewestKubernetes(t *testing.T) {
 	lab.Run(t, lab.Options{Kubernetes: "1.37", Containerd: "2"}, func(t *testing.T, l *lab.Lab) {
 		c := newCluster(t, l)
 		c.install(t)
+		step(t, "diagnosis", c.diagnosis)
 		step(t, "cdi", c.holders)
 		step(t, "DeviceConfig", c.deviceConfig)
 		step(t, "admission", c.admission)
