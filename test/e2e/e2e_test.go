@@ -34,6 +34,7 @@ func TestNewestKubernetes(t *testing.T) {
 		step(t, "a containerd restart", c.containerdRestart)
 		step(t, "holders start during an update", c.surgeUpdate)
 		step(t, "a lost device", c.lostDevice)
+		step(t, "claims show their devices", c.claimStatus)
 		step(t, "the driver changes user with claims held", c.securityContexts)
 		step(t, "without NRI claims work and say so", c.withoutNRI)
 		step(t, "nri", func(t *testing.T) {
@@ -42,6 +43,7 @@ func TestNewestKubernetes(t *testing.T) {
 		})
 		step(t, "default values", c.defaultValues)
 		step(t, "other machines", c.otherMachines)
+		step(t, "Neuron and sharing", c.neuronAndSharing)
 	})
 }
 
@@ -63,5 +65,7 @@ func TestOldestKubernetes(t *testing.T) {
 		step(t, "holders outlive a killed driver", c.driverKilled)
 		step(t, "a kubelet restart", c.kubeletRestart)
 		step(t, "a lost device", c.lostDevice)
+		step(t, "claims show their devices", c.claimStatus)
+		step(t, "Neuron and sharing", c.neuronAndSharing)
 	})
 }

@@ -1,0 +1,117 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+// documented returns the first YAML block of a page of the manual that has the given line.
+func (c *cluster) documented(t *testing.T, page, line string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(c.Kit.Repository, "docs", page))
+	must(t, err)
+	for _, rest := range strings.Split(string(text), "```yaml\n")[1:] {
+		if block, _, _ := strings.Cut(rest, "```"); strings.Contains(block, line+"\n") {
+			return block
+		}
+	}
+	t.Fatalf("%s has no YAML block with %q", page, line)
+	return ""
+}
+
+// holdDocumented is hold for a claim from the manual.
+func (c *cluster) holdDocumented(t *testing.T, namespace, page, name string) *corev1.Pod {
+	t.Helper()
+	c.Apply(t, namespace, c.documented(t, page, "name: "+name))
+	pod := lab.Pod(namespace, name, name)
+	c.Create(t, pod)
+	return pod
+}
+
+// expectMonitor starts a pod with admin access, which must see every card.
+func (c *cluster) expectMonitor(t *testing.T, namespace, claim string) *corev1.Pod {
+	t.Helper()
+	c.Kubectl(t, "label", "namespace", namespace, resourcev1.DRAAdminNamespaceLabelKey+"=true")
+	monitor := c.holdDocumented(t, namespace, "sharing.md", claim)
+	if got := c.Allocated(t, namespace, claim); len(got) != len(c.machine.NICs) {
+		t.Errorf("the monitor got %d of %d cards", len(got), len(c.machine.NICs))
+	}
+	c.expectHolder(t, monitor)
+	return monitor
+}
+
+// exclusiveCards shows that a held card is closed to all but a monitor, which stands in nobody's way.
+func (c *cluster) exclusiveCards(t *testing.T) {
+	ns, card := c.Namespace(t), at(c.machine.NICs[0])
+	first := c.hold(t, ns, "first", 1, card)
+	c.expectHolder(t, first)
+	second := c.hold(t, ns, "second", 1, card)
+	c.WaitUnschedulable(t, second)
+	monitor := c.expectMonitor(t, ns, "monitor")
+
+	c.DeletePods(t, first)
+	c.expectHolder(t, second)
+	c.DeletePods(t, monitor)
+	c.expectAfterRestart(t, second)
+}
+
+// sharingUnavailable needs a driver with shares: 2, on a cluster without consumable capacity.
+func (c *cluster) sharingUnavailable(t *testing.T) {
+	c.WaitForEvent(t, metav1.NamespaceDefault, lab.NodeName, "SharingUnavailable", "DRAConsumableCapacity")
+	c.WaitFor(t, "devices that promise no shares", func() error {
+		if devices := c.Devices(t); slices.ContainsFunc(devices, func(d resourcev1.Device) bool { return len(d.Capacity) > 0 }) {
+			return fmt.Errorf("they are %v", devices)
+		}
+		return nil
+	})
+	c.exclusiveCards(t)
+}
+
+// sharing needs a driver with shares: 2, and leaves one without.
+func (c *cluster) sharing(t *testing.T) {
+	ns, otherNS, nic := c.Namespace(t), c.Namespace(t), c.machine.NICs[0]
+	a, b := c.hold(t, ns, "a", 1, at(nic)), c.hold(t, otherNS, "b", 1, at(nic))
+	c.expectHolder(t, a, b)
+	c.waitForStatus(t, ns, a.Name, preparedStatus(nic))
+	third := c.hold(t, ns, "third", 1, at(nic))
+	c.WaitUnschedulable(t, third)
+
+	none := efas(ns, "none", 1, at(nic))
+	none.Spec.Devices.Requests[0].Exactly.Capacity = &resourcev1.CapacityRequirements{
+		Requests: map[resourcev1.QualifiedName]resource.Quantity{"shares": resource.MustParse("0")},
+	}
+	c.Create(t, none, lab.Pod(ns, none.Name, none.Name))
+	monitor := c.expectMonitor(t, ns, "shared-monitor")
+	c.WaitForEvent(t, ns, none.Name, "asks for 0 shares", "only admin access")
+
+	whole := c.holdDocumented(t, ns, "sharing.md", "whole-card")
+	alone := c.Allocated(t, ns, whole.Name)[0].Device
+	apart, counted := c.holdDocumented(t, ns, "sharing.md", "two-cards"), c.hold(t, ns, "counted", 2)
+	for _, pod := range []*corev1.Pod{apart, counted} {
+		if got := c.Allocated(t, ns, pod.Name); got[0].Device == got[1].Device || got[0].Device == alone || got[1].Device == alone {
+			t.Errorf("%s got %s and %s, while %s is held whole", pod.Name, got[0].Device, got[1].Device, alone)
+		}
+	}
+	c.expectHolder(t, whole, apart, counted)
+
+	c.DeletePods(t, a, monitor, whole, apart, counted)
+	c.expectHolder(t, third)
+	c.expectAfterRestart(t, b)
+
+	c.install(t)
+	c.WaitForLine(t, func() string { return fmt.Sprint("capacities: ", len(c.WaitForDevices(t, len(c.machine.NICs))[0].Capacity)) }, "capacities: 0")
+	late := c.hold(t, ns, "late", 1, at(nic))
+	c.WaitForEvent(t, ns, late.Name, "DeviceShared", "does not have "+deviceName(nic)+" to itself")
+	c.expectAfterRestart(t, third)
+}
