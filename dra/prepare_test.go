@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/readiness"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -184,9 +185,12 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 	expect(all("early", false, cards[:3]...), "got 3 of 4")
 	expect(all("chosen", true, cards[:3]...), "")
 
-	_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: map[string]string{expectedLabel: "8"}}}, metav1.UpdateOptions{})
-	must(t, err)
-	expect(all("promised", false, cards...), "4 of the 8")
+	for promise, want := range map[string]string{"8": "4 of the 8", "max": "4 of the 32"} {
+		labels := map[string]string{readiness.ExpectedLabel: promise, corev1.LabelInstanceTypeStable: "p5.48xlarge"}
+		_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: labels}}, metav1.UpdateOptions{})
+		must(t, err)
+		expect(all("promised-"+promise, false, cards...), want)
+	}
 
 	must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
 	eventually(t, "the loss", func() bool { return !r.inventory.Current().States[3].Healthy() })

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,9 +15,8 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/readiness"
 )
-
-const expectedLabel = "fabricwire.io/expected-devices"
 
 // unfilteredClasses select by type alone.
 var unfilteredClasses = []string{"efa.fabricwire.io", "rdma.fabricwire.io", awsClass, "neuron.fabricwire.io"}
@@ -76,11 +74,12 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 		}
 		node, err := d.options.Client.CoreV1().Nodes().Get(ctx, d.options.NodeName, metav1.GetOptions{})
 		if err != nil {
-			return fmt.Errorf("read the node's %s label: %w", expectedLabel, err)
+			return fmt.Errorf("read the node's %s label: %w", readiness.ExpectedLabel, err)
 		}
-		if expected, _ := strconv.Atoi(node.Labels[expectedLabel]); len(fabric) < expected {
+		// A label that makes no sense is the controller's to report.
+		if expected, _ := (readiness.Driver{}).NodeOf(node).Expectation(); len(fabric) < expected {
 			return fmt.Errorf("request %s asks for all devices, but the node has %d of the %d that its %s label promises; run `fabricwire doctor` on it",
-				request.name, len(fabric), expected, expectedLabel)
+				request.name, len(fabric), expected, readiness.ExpectedLabel)
 		}
 	}
 	return nil

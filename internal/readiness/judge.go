@@ -97,7 +97,7 @@ func Judge(f Facts, now time.Time) Verdict {
 		v.API, v.Published, v.Healthy = DevicePlugin, f.Node.Capacity, f.Node.Allocatable
 	}
 	var err error
-	if v.Expected, err = f.Node.expectation(); err != nil {
+	if v.Expected, err = f.Node.Expectation(); err != nil {
 		return v.because(InvalidExpectation, err.Error(), "set the label to the number of devices that the node was launched with")
 	}
 	publishing := p.slices > 0 && !p.complete

@@ -100,8 +100,8 @@ func (n Node) Retainted() bool {
 // because it is all that is left of a start-up taint.
 func (n Node) Gated() bool { return n.Labelled || n.Tainted() || n.Condition.Type != "" }
 
-// expectation is the number of healthy devices that make the node ready.
-func (n Node) expectation() (int, error) {
+// Expectation is the number of healthy devices that make the node ready.
+func (n Node) Expectation() (int, error) {
 	switch {
 	case !n.Labelled:
 		return 1, nil
