@@ -29,6 +29,7 @@ type nodeView struct {
 func (v *nodeView) register(flags *pflag.FlagSet) {
 	v.hostFlags.register(flags)
 	v.offer.register(flags)
+	flags.BoolVar(&v.setup.Neuron, "neuron-devices", false, "the driver serves Neuron devices, so look for their other allocators too")
 	v.inject = oneOf("cdi", "nri")
 	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum")
 	flags.StringVar(&v.setup.Driver, "driver-name", "fabricwire.io", "the DRA driver's `name`")

@@ -16,6 +16,16 @@ func (s Setup) self() rival.Self {
 	return rival.Self{API: s.API, Driver: s.Driver, KubeletDir: s.KubeletDir, DevicePluginDir: s.DevicePluginDir}
 }
 
+// served returns the devices that the driver would offer.
+func (s Setup) served(fsys fs.FS) device.Snapshot {
+	host := device.FromFS(fsys)
+	if s.Neuron {
+		host.IncludeNeuron()
+	}
+	snapshot, _ := host.Scan() // the hardware layer reports a failure
+	return snapshot
+}
+
 // AskKubelet returns the setup with what only a live node can tell: the API that
 // it serves, unless that is given, and what the kubelet has from other allocators.
 func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources extended.Resources) Setup {
@@ -24,8 +34,7 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources ext
 	}
 	self := setup.self()
 	self.Resources = resources
-	host, _ := device.FromFS(node).Scan() // the hardware layer reports a failure
-	conflicts, err := self.Ask(ctx, node, host)
+	conflicts, err := self.Ask(ctx, node, setup.served(node))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		conflicts.Unknown = err.Error()
 	}
@@ -35,14 +44,14 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources ext
 	return setup
 }
 
-func secondAllocator(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
+func secondAllocator(fsys fs.FS, setup Setup) []finding.Finding {
 	const subject = "second allocator"
 	rivals, err := setup.self().Find(fsys)
 	conflicts := rival.Conflicts{Rivals: rivals}
 	if setup.Kubelet != nil {
 		conflicts = conflicts.Add(*setup.Kubelet)
 	}
-	findings := conflicts.Findings(s)
+	findings := conflicts.Findings(setup.served(fsys))
 	if setup.Kubelet != nil && setup.Kubelet.Unknown != "" {
 		findings = append(findings, finding.NotChecked("pods that hold another allocator's devices", "%s", setup.Kubelet.Unknown).
 			WithFix("Check that the kubelet runs, and run doctor as root or in the driver's pod."))

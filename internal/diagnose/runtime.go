@@ -32,6 +32,8 @@ type Setup struct {
 	// API is empty if it is not known. DevicePluginDir is empty for the usual one.
 	API             rival.API `json:"api,omitempty"`
 	DevicePluginDir string    `json:"devicePluginDir,omitempty"`
+	// Neuron is true if the driver serves Neuron devices.
+	Neuron bool `json:"neuron,omitempty"`
 	// Kubelet is what the kubelet has from other allocators, if it was asked and has any.
 	Kubelet *rival.Conflicts `json:"kubelet,omitempty"`
 	// Readiness is the driver's own word, if it was asked.
@@ -43,7 +45,7 @@ var otherKubeletDirs = []string{"/var/lib/kubelet", "/var/lib/k0s/kubelet", "/va
 
 // Runtime judges the kubelet's and the container runtime's side of the node.
 func Runtime(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
-	return slices.Concat(registration(fsys, setup), runtimeFeatures(fsys, setup), staleSpecs(fsys, s, setup), secondAllocator(fsys, s, setup))
+	return slices.Concat(registration(fsys, setup), runtimeFeatures(fsys, setup), staleSpecs(fsys, s, setup), secondAllocator(fsys, setup))
 }
 
 func exists(fsys fs.FS, elements ...string) bool {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
@@ -131,6 +132,21 @@ func TestDevicePlugin(t *testing.T) {
 				}
 				l.DeletePods(t, pod)
 			}
+		})
+
+		step(t, "Neuron devices are withheld from a plugin that offers their cores", func(t *testing.T) {
+			const neuron = "aws.amazon.com/neuron"
+			l.SetMachine(t, "inf1.2xlarge")
+			waitForAllocatable(t, l, neuron, 1)
+			cores := &oldPlugin{devices: []device.Device{{IBName: "0"}}}
+			kill := cores.start(t, "cores.sock", neuron+"core")
+			waitForAllocatable(t, l, neuron, 0)
+			l.WaitForEvent(t, metav1.NamespaceDefault, lab.NodeName, "SecondAllocator", neuron+"core")
+			if found := doctor(t, l); !strings.Contains(found, "second-allocator: the device plugin for "+neuron+"core") {
+				t.Errorf("doctor found %q", found)
+			}
+			kill()
+			waitForAllocatable(t, l, neuron, 1)
 		})
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -31,13 +30,19 @@ type oldPlugin struct {
 // startOldPlugin returns a function that stops the plugin as a kill would, leaving its socket file.
 func startOldPlugin(t *testing.T) (kill func()) {
 	t.Helper()
-	const socket = pluginapi.DevicePluginPath + "aws-efa-device-plugin.sock"
+	plugin := &oldPlugin{devices: hardware(t)}
+	return plugin.start(t, "aws-efa-device-plugin.sock", efa)
+}
+
+func (p *oldPlugin) start(t *testing.T, name, resource string) (kill func()) {
+	t.Helper()
+	socket := pluginapi.DevicePluginPath + name
 	must(t, os.RemoveAll(socket))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 	must(t, err)
 	listener.SetUnlinkOnClose(false)
 	server := grpc.NewServer()
-	pluginapi.RegisterDevicePluginServer(server, &oldPlugin{devices: hardware(t)})
+	pluginapi.RegisterDevicePluginServer(server, p)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
@@ -45,7 +50,7 @@ func startOldPlugin(t *testing.T) (kill func()) {
 	must(t, err)
 	defer func() { _ = conn.Close() }()
 	_, err = pluginapi.NewRegistrationClient(conn).Register(t.Context(),
-		&pluginapi.RegisterRequest{Version: pluginapi.Version, Endpoint: filepath.Base(socket), ResourceName: efa})
+		&pluginapi.RegisterRequest{Version: pluginapi.Version, Endpoint: name, ResourceName: resource})
 	must(t, err)
 	return server.Stop
 }

@@ -91,9 +91,6 @@ spec:
             {{- if gt (int .Values.shares) 1 }}
             - --shares={{ int .Values.shares }}
             {{- end }}
-            {{- if ((.Values.deviceClasses).neuron).enabled }}
-            - --neuron-devices
-            {{- end }}
             {{- if not .Values.claimStatus }}
             - --claim-status=false
             {{- end }}
@@ -112,6 +109,9 @@ spec:
             - {name: FABRICWIRE_API, value: {{ quote $api }}}
             - {name: FABRICWIRE_RESOURCES, value: {{ include "fabricwire.resourceList" . | quote }}}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: {{ clean .Values.paths.devicePlugins | quote }}}
+            {{- if ((.Values.deviceClasses).neuron).enabled }}
+            - {name: FABRICWIRE_NEURON_DEVICES, value: "true"}
+            {{- end }}
             - {name: FABRICWIRE_CDI_DIR, value: {{ clean .Values.paths.cdi | quote }}}
             - {name: FABRICWIRE_NRI_SOCKET, value: {{ .Values.paths.nriSocket | default "" | quote }}}
             - {name: FABRICWIRE_INJECT, value: {{ quote .Values.inject }}}
