@@ -1,0 +1,8 @@
+#!/bin/busybox sh
+# Mounts the disk and hands over to systemd.
+set -e
+busybox mkdir -p /dev /disk
+busybox mount -t devtmpfs none /dev
+for module in /modules/*/*; do busybox insmod "$module"; done
+busybox mount -t ext4 -o noatime,nobarrier /dev/vda /disk
+exec busybox switch_root /disk /lib/systemd/systemd
