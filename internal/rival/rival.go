@@ -30,11 +30,12 @@ const (
 	defaultDriver = "fabricwire.io"
 	neuronDriver  = "neuron.aws.com"
 
-	awsPlugin  = "AWS's EFA device plugin"
-	dranet     = "DRANET (AWS's EFA DRA driver)"
-	neuronDRA  = "AWS's Neuron DRA driver"
-	ownPlugin  = "fabricwire's device plugin"
-	ownDRAName = "fabricwire's DRA driver "
+	awsPlugin    = "AWS's EFA device plugin"
+	dranet       = "DRANET (AWS's EFA DRA driver)"
+	neuronPlugin = "AWS's Neuron device plugin"
+	neuronDRA    = "AWS's Neuron DRA driver"
+	ownPlugin    = "fabricwire's device plugin"
+	ownDRAName   = "fabricwire's DRA driver "
 )
 
 // ownRegistration matches the sockets of package dra. Other drivers put a whole
@@ -116,6 +117,8 @@ func (s Self) devicePlugin(socket string) Rival {
 	switch {
 	case socket == "aws-efa-device-plugin.sock":
 		return Rival{Name: awsPlugin, Classes: []extended.Class{extended.EFA}}
+	case socket == "neuron-devplugin.sock", socket == "neuroncore-devplugin.sock":
+		return Rival{Name: neuronPlugin, Classes: []extended.Class{extended.Neuron}}
 	case s.API == DRA && strings.HasPrefix(socket, OwnSocketPrefix) && strings.HasSuffix(socket, ".sock"):
 		return Rival{Name: ownPlugin, Classes: extended.Classes}
 	}

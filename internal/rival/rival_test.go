@@ -16,6 +16,8 @@ func TestOnlyAListeningAllocatorIsARival(t *testing.T) {
 	for _, c := range []struct{ socket, driver, want string }{
 		{DevicePluginDir + "/aws-efa-device-plugin.sock", "fabricwire.io", "device plugin"},
 		{kubelet + "/device-plugins/aws-efa-device-plugin.sock", "fabricwire.io", "device plugin"},
+		{DevicePluginDir + "/neuron-devplugin.sock", "fabricwire.io", "Neuron device plugin"},
+		{DevicePluginDir + "/neuroncore-devplugin.sock", "fabricwire.io", "Neuron device plugin"},
 		{DevicePluginDir + "/nvidia-gpu.sock", "fabricwire.io", ""},
 		{kubelet + "/plugins_registry/dra.net-reg.sock", "fabricwire.io", "DRANET"},
 		{kubelet + "/plugins_registry/dra.net-0b7e1c52-6f0a-4a57-9d3e-52c41a2b3c4d-reg.sock", "fabricwire.io", "DRANET"},
