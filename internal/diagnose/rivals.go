@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/extended"
@@ -51,7 +52,15 @@ func secondAllocator(fsys fs.FS, setup Setup) []finding.Finding {
 	if setup.Kubelet != nil {
 		conflicts = conflicts.Add(*setup.Kubelet)
 	}
-	findings := conflicts.Findings(setup.served(fsys))
+	host := setup.served(fsys)
+	findings := conflicts.Findings(host)
+	for _, r := range rivals {
+		// Nothing is withheld yet, but the cards of a broken node will be once it is mended.
+		if len(host.Devices) == 0 && slices.Contains(r.Classes, extended.EFA) {
+			findings = append(findings, finding.New(finding.Error, rival.Code, "%s", r).
+				WithFix("Keep one of the two off this node, with a node selector or by uninstalling it."))
+		}
+	}
 	if setup.Kubelet != nil && setup.Kubelet.Unknown != "" {
 		findings = append(findings, finding.NotChecked("pods that hold another allocator's devices", "%s", setup.Kubelet.Unknown).
 			WithFix("Check that the kubelet runs, and run doctor as root or in the driver's pod."))
