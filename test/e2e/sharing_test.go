@@ -110,7 +110,9 @@ func (c *cluster) sharing(t *testing.T) {
 	c.expectAfterRestart(t, b)
 
 	c.install(t)
-	c.WaitForLine(t, func() string { return fmt.Sprint("capacities: ", len(c.WaitForDevices(t, len(c.machine.NICs))[0].Capacity)) }, "capacities: 0")
+	c.WaitForLine(t, func() string {
+		return fmt.Sprint("capacities: ", len(c.WaitForDevices(t, len(c.machine.NICs))[0].Capacity))
+	}, "capacities: 0")
 	late := c.hold(t, ns, "late", 1, at(nic))
 	c.WaitForEvent(t, ns, late.Name, "DeviceShared", "does not have "+deviceName(nic)+" to itself")
 	c.expectAfterRestart(t, third)
