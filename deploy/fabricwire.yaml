@@ -453,6 +453,7 @@ spec:
             - --namespace=fabricwire
             - --driver-name=fabricwire.io
             - --resource-names=rdma/hca,vpc.amazonaws.com/efa
+            - --shares=1
             - --grace=10s
             - --listen=:9465
           ports:
