@@ -2,11 +2,13 @@ package e2e_test
 
 import (
 	"fmt"
+	"net"
 	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -18,13 +20,14 @@ const neuronClass = "neuron.fabricwire.io"
 // neuronAndSharing covers two options in one roll-out, and leaves the node a trn1.32xlarge.
 func (c *cluster) neuronAndSharing(t *testing.T) {
 	c.machine = c.SetMachine(t, "inf1.2xlarge")
-	c.Install(t, values, c.documented(t, "neuron.md", "enabled: true"), c.documented(t, "sharing.md", "shares: 2"),
+	c.Install(t, values, c.documented(t, "neuron.md", "enabled: true"), c.documented(t, "sharing.md", "shares: 2"), "takeoverDelay: 1s",
 		// AWS's Neuron plugin cannot bind its socket under this.
 		"node: {securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, runAsUser: 1000}}")
 	step(t, "an inf1 with no EFA serves a pod", c.inferentia)
 
 	c.boot(t, "trn1.32xlarge", 8+16)
 	step(t, "a claim gets Neuron devices with their own EFAs", c.trainium)
+	step(t, "beside AWS's Neuron plugin or driver only the EFAs are offered", c.neuronRivals)
 	if c.Options.Kubernetes == "1.34" {
 		step(t, "without consumable capacity cards stay exclusive", c.sharingUnavailable)
 	} else {
@@ -105,5 +108,25 @@ func (c *cluster) trainium(t *testing.T) {
 	c.WaitForEvent(t, ns, short.Name, "has 8 of the 9")
 	if got := c.View(t, all, "main").Paths(); len(got) != 16 {
 		t.Errorf("a claim for all Neuron devices got %v", got)
+	}
+}
+
+// neuronRivals stands in for AWS's programs with sockets of their names.
+func (c *cluster) neuronRivals(t *testing.T) {
+	sockets := map[string]string{
+		"AWS's Neuron device plugin": "/var/lib/kubelet/device-plugins/neuron-devplugin.sock",
+		"AWS's Neuron DRA driver":    c.Options.KubeletDir + "/plugins_registry/neuron.aws.com-reg.sock",
+	}
+	for name, socket := range sockets {
+		listener, err := net.Listen("unix", socket)
+		must(t, err)
+		c.WaitForEvent(t, metav1.NamespaceDefault, lab.NodeName, "SecondAllocator", name, "withholds 16 devices")
+		for _, d := range c.WaitForDevices(t, len(c.machine.NICs)) {
+			if kind := *d.Attributes["type"].StringValue; kind != "efa" {
+				t.Errorf("beside %s, %s is still on offer", name, d.Name)
+			}
+		}
+		must(t, listener.Close())
+		c.WaitForDevices(t, len(c.machine.NICs)+c.machine.Neurons)
 	}
 }

@@ -73,7 +73,9 @@ func (c *cluster) specsDeleted(t *testing.T) {
 	driver := c.WaitForDriver(t)
 	restarts := lab.ContainerStatus(driver, lab.DriverContainer).RestartCount
 	c.WaitFor(t, "the CDI directory to be deleted", func() error { return os.RemoveAll(lab.CDIDir) })
-	c.WaitForPod(t, driver, "to restart", func(pod *corev1.Pod) bool { return lab.ContainerStatus(pod, lab.DriverContainer).RestartCount > restarts })
+	c.WaitForPod(t, driver, "to restart", func(pod *corev1.Pod) bool {
+		return lab.ContainerStatus(pod, lab.DriverContainer).RestartCount > restarts
+	})
 	c.waitForFiles(t, uid, files)
 	c.WaitForLine(t, func() string { return c.DriverLog(t) }, registered)
 	c.expectAfterRestart(t, pod)
