@@ -6,7 +6,7 @@ CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: help build cross image demo test test-unit test-lab tools lint generate clean
+.PHONY: help build cross image demo demo-rdma test test-unit test-lab tools lint generate clean
 # Labs that run side by side starve each other.
 .NOTPARALLEL:
 
@@ -29,6 +29,10 @@ image: ## Build the container image; IMAGE names it
 demo: ## Give a pod 4 EFAs on a simulated p5.48xlarge; KEEP=1 keeps the cluster up
 	@go -C test build -o ../bin/demo ./cmd/demo
 	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
+
+demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual machine; KEEP=1 as above
+	@go -C test build -o ../bin/demo ./cmd/demo
+	@bin/demo -rdma $(if $(filter-out 0,$(KEEP)),-keep)
 
 test: lint test-unit test-lab ## Run everything
 

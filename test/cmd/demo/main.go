@@ -1,4 +1,5 @@
 // Command demo starts the lab, installs the chart, and shows a restricted pod getting its EFAs.
+// With -rdma, it shows two such pods exchanging data over soft-RoCE in a virtual machine.
 package main
 
 import (
@@ -12,26 +13,32 @@ import (
 	"syscall"
 
 	"github.com/fabricwire/fabricwire/test/lab"
+	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
 
 func main() {
 	keep := flag.Bool("keep", false, "keep the cluster up for kubectl until interrupted")
+	rdma := flag.Bool("rdma", false, "run real RDMA traffic in a virtual machine")
 	flag.Parse()
 	log.SetFlags(0)
 	if kit, ok := lab.Inside(); ok {
 		t := &terminal{}
-		l := tour(t, kit)
+		show := tour
+		if *rdma {
+			show = rdmaTour
+		}
+		l := show(t, kit)
 		if dir := flag.Arg(0); dir != "" {
 			t.check(offerCluster(l, dir))
 		}
 		return
 	}
-	if err := run(*keep); err != nil {
+	if err := run(*keep, *rdma); err != nil {
 		log.Fatalf("demo: %v", err)
 	}
 }
 
-func run(keep bool) error {
+func run(keep, rdma bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	step("Building what is missing. The first run compiles Kubernetes and containerd, which takes minutes.")
@@ -40,6 +47,12 @@ func run(keep bool) error {
 		return err
 	}
 	var args []string
+	if rdma {
+		if err := vm.Prepare(ctx); err != nil {
+			return err
+		}
+		args = append(args, "-rdma")
+	}
 	if keep {
 		dir, err := os.MkdirTemp("/tmp", "fabricwire-demo-")
 		if err != nil {
@@ -49,7 +62,7 @@ func run(keep bool) error {
 		if err := openDoor(ctx, dir); err != nil {
 			return err
 		}
-		args = []string{dir}
+		args = append(args, dir)
 	}
 	if err := lab.Isolate(ctx, kit, args, os.Stdout, os.Stderr); err != nil && ctx.Err() == nil {
 		return err
