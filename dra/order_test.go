@@ -11,7 +11,7 @@ import (
 func TestSlicesListWholeGroupsFirst(t *testing.T) {
 	// A name is a PCIe root and a number; "!" marks a lost card.
 	var states []health.State
-	for _, name := range strings.Fields("a1! b1 a2 c1 b2 c2") {
+	for name := range strings.FieldsSeq("a1! b1 a2 c1 b2 c2") {
 		state := health.State{Device: device.Device{Name: name, Type: device.EFA, PCI: device.PCI{Root: name[:1]}}}
 		if strings.HasSuffix(name, "!") {
 			state.Code, state.Reason = "lost", "lost"

@@ -13,13 +13,12 @@ import (
 	"github.com/fabricwire/fabricwire/internal/simulate"
 )
 
-func (r *rig) listen(socket string) net.Listener {
+func (r *rig) listen(socket string) {
 	r.t.Helper()
 	must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(r.dir, socket)), 0o755))
 	listener, err := net.Listen("unix", filepath.Join(r.dir, socket))
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = listener.Close() })
-	return listener
 }
 
 func TestClaimIsRefusedFromTheMomentThatARivalListens(t *testing.T) {

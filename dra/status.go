@@ -82,7 +82,7 @@ func (d *Driver) queueStatuses(ctx context.Context) error {
 func (d *Driver) writeStatuses(ctx context.Context) error {
 	for {
 		uid, shutdown := d.statuses.Get()
-		if shutdown || ctx.Err() != nil {
+		if stopping := shutdown || ctx.Err() != nil; stopping {
 			return nil
 		}
 		switch err := d.writeStatus(ctx, uid); {

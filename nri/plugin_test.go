@@ -87,7 +87,7 @@ func startRuntime(t *testing.T, socket string, running ...*api.Container) *adapt
 	return runtime
 }
 
-func connect(t *testing.T, runtime *adaptation.Adaptation, socket string) (*Plugin, *source) {
+func connect(t *testing.T, runtime *adaptation.Adaptation, socket string) *source {
 	t.Helper()
 	s := &source{}
 	plugin := Start(t.Context(), socket, s)
@@ -96,7 +96,7 @@ func connect(t *testing.T, runtime *adaptation.Adaptation, socket string) (*Plug
 	}
 	// A runtime takes this lock for each container, and so waits for the registration to end.
 	runtime.BlockPluginSync().Unblock()
-	return plugin, s
+	return s
 }
 
 func container(id, name string, minor int64, memlock uint64) *api.Container {
@@ -120,8 +120,8 @@ func create(t *testing.T, runtime *adaptation.Adaptation, c *api.Container) (str
 func TestContainersGetOnlyWhatTheyLackEvenWithTwoPluginsConnected(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	runtime := startRuntime(t, socket)
-	_, first := connect(t, runtime, socket)
-	_, second := connect(t, runtime, socket)
+	first := connect(t, runtime, socket)
+	second := connect(t, runtime, socket)
 	extra := container("extra", "holder", 195, 0)
 	extra.Linux.Devices = append(extra.Linux.Devices, container("", "", 200, 0).GetLinux().GetDevices()...)
 	for _, c := range []struct {

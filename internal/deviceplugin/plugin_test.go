@@ -60,7 +60,7 @@ func (r *rig) Register(_ context.Context, request *pluginapi.RegisterRequest) (*
 
 func newRig(t *testing.T, tune func(*Options)) *rig {
 	// A test's own directory is too long for a socket.
-	dir, err := os.MkdirTemp("", "dp") //nolint:usetesting
+	dir, err := os.MkdirTemp("", "dp")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	r := &rig{t: t, dir: dir, registrations: make(chan *pluginapi.RegisterRequest, 8)}

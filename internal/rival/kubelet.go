@@ -126,33 +126,46 @@ func (s Self) holders(pods []*podresources.PodResources, host device.Snapshot) [
 			}
 		}
 		for _, container := range pod.GetContainers() {
-			for _, devices := range container.GetDevices() {
-				resource := devices.GetResourceName()
-				for _, id := range devices.GetDeviceIds() {
-					base, share := extended.ParseID(id)
-					// The kubelet no longer accounts for a share that was on offer under a higher --shares.
-					accounted := s.ownID(resource, id, host) && (s.Shares == 0 || share <= s.Shares)
-					if name, class := names[base], s.classOf(resource); !accounted && (name != "" || class != "") {
-						add("", resource, name, class)
-					}
-				}
-			}
-			for _, claim := range container.GetDynamicResources() {
-				for _, held := range claim.GetClaimResources() {
-					switch driver, name := held.GetDriverName(), names[held.GetDeviceName()]; {
-					case s.ownClaim(claim, held):
-					case driver == neuronDriver:
-						add(driver, "", name, extended.Neuron)
-					case name != "" || driver == s.Driver && s.API == DRA:
-						// Under DRANET's name even its claims on plain NICs count: it has yet to unprepare them.
-						add(driver, "", name, "")
-					}
-				}
-			}
+			s.foreignDevices(container, host, names, add)
+			s.foreignClaims(container, names, add)
 		}
 	}
 	slices.SortFunc(holders, compareHolders)
 	return holders
+}
+
+// addHeld notes a device by its name or, failing that, by its class.
+type addHeld func(driver, resource, name string, class extended.Class)
+
+// foreignDevices passes on what a container holds from other device plugins.
+func (s Self) foreignDevices(container *podresources.ContainerResources, host device.Snapshot, names map[string]string, add addHeld) {
+	for _, devices := range container.GetDevices() {
+		resource := devices.GetResourceName()
+		for _, id := range devices.GetDeviceIds() {
+			base, share := extended.ParseID(id)
+			// The kubelet no longer accounts for a share that was on offer under a higher --shares.
+			accounted := s.ownID(resource, id, host) && (s.Shares == 0 || share <= s.Shares)
+			if name, class := names[base], s.classOf(resource); !accounted && (name != "" || class != "") {
+				add("", resource, name, class)
+			}
+		}
+	}
+}
+
+// foreignClaims passes on what a container holds from other DRA drivers.
+func (s Self) foreignClaims(container *podresources.ContainerResources, names map[string]string, add addHeld) {
+	for _, claim := range container.GetDynamicResources() {
+		for _, held := range claim.GetClaimResources() {
+			switch driver, name := held.GetDriverName(), names[held.GetDeviceName()]; {
+			case s.ownClaim(claim, held):
+			case driver == neuronDriver:
+				add(driver, "", name, extended.Neuron)
+			case name != "" || driver == s.Driver && s.API == DRA:
+				// Under DRANET's name even its claims on plain NICs count: it has yet to unprepare them.
+				add(driver, "", name, "")
+			}
+		}
+	}
 }
 
 func compareHolders(a, b Holder) int {

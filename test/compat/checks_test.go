@@ -63,10 +63,10 @@ func legacyPod(namespace, name string, count int64) *corev1.Pod {
 	return pod
 }
 
-// served checks that a container got count devices from fabricwire, none of them in taken, and returns their nodes.
-func served(t *testing.T, l *lab.Lab, pod *corev1.Pod, container string, count int, taken ...string) []string {
+// served checks that a pod's main container got count devices from fabricwire, none of them in taken, and returns their nodes.
+func served(t *testing.T, l *lab.Lab, pod *corev1.Pod, count int, taken ...string) []string {
 	t.Helper()
-	view := l.View(t, pod, container)
+	view := l.View(t, pod, "main")
 	if len(view.Nodes) != count || view.Memlock != memlock {
 		t.Fatalf("%s has %v and a memlock limit of %d, want %d devices and %d", pod.Name, view.Nodes, view.Memlock, count, memlock)
 	}
@@ -82,7 +82,7 @@ func served(t *testing.T, l *lab.Lab, pod *corev1.Pod, container string, count i
 func restartsWith(t *testing.T, l *lab.Lab, pod *corev1.Pod, nodes []string) {
 	t.Helper()
 	l.RestartContainer(t, pod, "main")
-	if got := served(t, l, pod, "main", len(nodes)); !slices.Equal(got, nodes) {
+	if got := served(t, l, pod, len(nodes)); !slices.Equal(got, nodes) {
 		t.Fatalf("%s restarted with %v, and had %v", pod.Name, got, nodes)
 	}
 }

@@ -39,7 +39,7 @@ func TestDevicePlugin(t *testing.T) {
 			pod.Spec.InitContainers = []corev1.Container{init}
 			pod.Spec.Containers = append(pod.Spec.Containers, lab.Container("sidecar"))
 			l.Create(t, pod)
-			nodes = served(t, l, pod, "main", 4)
+			nodes = served(t, l, pod, 4)
 			roots := map[string]int{}
 			for _, d := range hardware(t) {
 				if slices.Contains(nodes, d.Nodes[0].Path) {
@@ -96,7 +96,7 @@ func TestDevicePlugin(t *testing.T) {
 			waitForAllocatable(t, l, efa, 32)
 			rest := legacyPod(ns, "rest", 28)
 			l.Create(t, rest)
-			served(t, l, rest, "main", 28, nodes...)
+			served(t, l, rest, 28, nodes...)
 			l.DeletePods(t, rest)
 		})
 
@@ -108,8 +108,8 @@ func TestDevicePlugin(t *testing.T) {
 			waitForCondition(t, l, corev1.ConditionFalse, "32 healthy devices, 33 expected")
 			all, others := legacyPod(ns, "all", 32), legacyPod(ns, "others", 28)
 			l.Create(t, all, others)
-			served(t, l, all, "main", 32)
-			served(t, l, others, "main", 28, nodes...)
+			served(t, l, all, 32)
+			served(t, l, others, 28, nodes...)
 			l.DeletePods(t, all, others)
 			restartsWith(t, l, pod, nodes)
 			l.DeletePods(t, pod)

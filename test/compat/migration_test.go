@@ -57,8 +57,8 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 	step(t, "a legacy pod and an AWS-style claim run on them", func(t *testing.T) {
 		l.Create(t, viaDRA, claimant, lab.Claim(ns, "efa", lab.Request("efa", "efa.networking.k8s.aws", 1,
 			`device.attributes["dra.net"].pciDevice == "Elastic Fabric Adapter (EFA)" && device.attributes["dra.net"].rdma`)))
-		viaDRANodes = served(t, l, viaDRA, "main", 1, slices.Concat(kept, left)...)
-		served(t, l, claimant, "main", 1, slices.Concat(kept, left, viaDRANodes)...)
+		viaDRANodes = served(t, l, viaDRA, 1, slices.Concat(kept, left)...)
+		served(t, l, claimant, 1, slices.Concat(kept, left, viaDRANodes)...)
 		sameAsDRANET(t, l)
 	})
 	step(t, "a held card follows when its pod ends", func(t *testing.T) {
@@ -81,7 +81,7 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 		l.DeletePods(t, viaDRA)
 		waitForAllocatable(t, l, efa, 3)
 		l.Create(t, viaPlugin)
-		viaPluginNodes = served(t, l, viaPlugin, "main", 2, kept...)
+		viaPluginNodes = served(t, l, viaPlugin, 2, kept...)
 	})
 
 	step(t, "back under DRA the device plugin's pod keeps its cards", func(t *testing.T) {
@@ -114,10 +114,10 @@ func sameAsDRANET(t *testing.T, l *lab.Lab) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return
 	}
-	var real resourceapi.ResourceSliceList
-	must(t, errors.Join(err, yaml.Unmarshal(data, &real)))
+	var published resourceapi.ResourceSliceList
+	must(t, errors.Join(err, yaml.Unmarshal(data, &published)))
 	want, got := map[string]attributes{}, map[string]attributes{}
-	for _, d := range real.Items[0].Spec.Devices {
+	for _, d := range published.Items[0].Spec.Devices {
 		if *d.Attributes["dra.net/rdma"].BoolValue {
 			want[d.Name] = d.Attributes
 		}
@@ -172,7 +172,7 @@ func fromDRANET(t *testing.T, l *lab.Lab) {
 		pod := lab.Pod(ns, "new", "new")
 		l.Create(t, pod, lab.Claim(ns, "new", lab.Request("efa", "efa.networking.k8s.aws", 0,
 			`device.driver == "dra.net" && device.attributes["dra.net"].pciVendor == "Amazon.com, Inc."`)))
-		served(t, l, pod, "main", 4)
+		served(t, l, pod, 4)
 		if found := doctor(t, l); found != "" {
 			t.Errorf("doctor takes the driver's own claim for a conflict: %s", found)
 		}

@@ -26,8 +26,8 @@ var readFile func(string) ([]byte, error)
 //go:linkname load github.com/aws-neuron/connected-device-maps-over-efa-for-neuron/lookup.initMappings
 var load func()
 
-//go:linkname loadError github.com/aws-neuron/connected-device-maps-over-efa-for-neuron/lookup.initError
-var loadError error
+//go:linkname errLoad github.com/aws-neuron/connected-device-maps-over-efa-for-neuron/lookup.initError
+var errLoad error
 
 //go:linkname knownTypes github.com/aws-neuron/connected-device-maps-over-efa-for-neuron/lookup.efaEnabledDevice
 var knownTypes map[string]bool
@@ -42,7 +42,7 @@ func pretend(instanceType string) {
 	klog.SetLogger(logr.Discard())
 	clear(efaToNeuron)
 	clear(neuronToEFA)
-	readFile, loadError = func(string) ([]byte, error) { return []byte(instanceType + "\n"), nil }, nil
+	readFile, errLoad = func(string) ([]byte, error) { return []byte(instanceType + "\n"), nil }, nil
 	load()
 }
 

@@ -35,9 +35,10 @@ func (p Plan) Manifest(prefix, namespace string) string {
 			source.Field("resources", source.Map(source.Field("claims", source.List(inContainer...)))),
 		))),
 	))
-	manifest := "# " + p.Summary + ".\n" + strings.Join(documents, "---\n") + "\n# In the pod's spec:\n"
+	var manifest strings.Builder
+	manifest.WriteString("# " + p.Summary + ".\n" + strings.Join(documents, "---\n") + "\n# In the pod's spec:\n")
 	for line := range strings.Lines(stanza) {
-		manifest += "#   " + line
+		manifest.WriteString("#   " + line)
 	}
-	return manifest
+	return manifest.String()
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"slices"
 	"strings"
 )
 
@@ -125,7 +126,7 @@ func (g *generator) container(count, claim string, hostPath, gpu bool) both {
 	if gpu && g.chance(2) {
 		uses = list{fields{{"name", "gpu"}}}
 	}
-	nest(&resources, "claims", uses, append(uses[:len(uses):len(uses)], fields{{"name", claim}}))
+	nest(&resources, "claims", uses, append(slices.Clip(uses), fields{{"name", claim}}))
 	nest(&c, "resources", g.shuffled(resources.before), resources.after)
 	mounts, mountsLeft := g.withOthers(hostPath, fields{{"name", "ib"}, {"mountPath", "/dev/infiniband"}})
 	nest(&c, "volumeMounts", mounts, mountsLeft)
