@@ -1,7 +1,7 @@
 export CGO_ENABLED := 0
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-IMAGE ?= ghcr.io/fabricwire/fabricwire:$(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)
+IMAGE ?= registry.example.com/fabricwire:$(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)
 CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'

@@ -298,7 +298,7 @@ spec:
           type: "spc_t"
       containers:
         - name: node
-          image: "ghcr.io/fabricwire/fabricwire:0.1.0"
+          image: "registry.example.com/fabricwire:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
             - node
@@ -446,7 +446,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "ghcr.io/fabricwire/fabricwire:0.1.0"
+          image: "registry.example.com/fabricwire:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller

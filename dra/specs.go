@@ -5,19 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -96,38 +90,12 @@ func (d *Driver) syncSpecs() error {
 	})
 }
 
-// keepSpecs syncs when the hardware changes or a spec in use is deleted.
 func (d *Driver) keepSpecs(ctx context.Context) error {
-	const retryDelay, resyncInterval = 2 * time.Second, time.Minute
-	logger := klog.FromContext(ctx)
-	var deleted wake.Signal
-	err := dirwatch.Start(ctx, []string{filepath.Dir(d.layout.cdiDir), d.layout.cdiDir}, func(event dirwatch.Event) {
-		if event.Path == "" || event.Path == d.layout.cdiDir || event.Gone && d.granted(d.layout.ownerOf(filepath.Base(event.Path))) {
-			deleted.Fire()
-		}
+	d.inventory.KeepSpecs(ctx, inventory.Specs{
+		Dir: d.layout.cdiDir, Sync: d.syncSpecs, Synced: d.warnHolders,
+		InUse: func(file string) bool { return d.granted(d.layout.ownerOf(file)) },
 	})
-	if err != nil {
-		logger.Error(err, "Cannot watch the CDI directory; a deleted spec is restored at the next resync")
-	}
-	before := d.inventory.Current().Host
-	for {
-		changed, lost, next := d.inventory.Changed.Wait(), deleted.Wait(), resyncInterval
-		now := d.inventory.Current().Host
-		if err := d.syncSpecs(); err != nil {
-			logger.Error(access.Explain(err), "Cannot update CDI specs; will retry")
-			next = retryDelay
-		}
-		d.warnHolders(before, now)
-		before = now
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		case <-time.After(next):
-		case <-lost:
-			wake.Sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
-		}
-	}
+	return nil
 }
 
 func (d *Driver) granted(uid string) (found bool) {

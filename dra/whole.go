@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/health"
 	"github.com/fabricwire/fabricwire/internal/readiness"
@@ -98,7 +99,7 @@ func leftOut(states []health.State, got map[string]bool, filtered bool, created 
 	var missing []string
 	for _, s := range states {
 		sameClass := func(h health.State) bool {
-			return h.Type == s.Type || !filtered && inRDMAClass(h.Type) && inRDMAClass(s.Type)
+			return h.Type == s.Type || !filtered && extended.ClassOf(h.Type) == extended.ClassOf(s.Type)
 		}
 		if got[s.Name] || !slices.ContainsFunc(held, sameClass) {
 			continue
@@ -115,5 +116,3 @@ func leftOut(states []health.State, got map[string]bool, filtered bool, created 
 	}
 	return missing
 }
-
-func inRDMAClass(t device.Type) bool { return t != device.EFA && t != device.Neuron }

@@ -7,18 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/internal/rival"
-	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
 // One spec holds every usable device under its name, whoever has it. After a
@@ -59,37 +56,12 @@ func (p *Plugin) syncSpec() error {
 	return cdi.Dir(p.options.CDIDir).Sync(files, specFile)
 }
 
-// keepSpec syncs when the hardware changes or the spec is deleted.
 func (p *Plugin) keepSpec(ctx context.Context) error {
-	const retryDelay, resyncInterval = 2 * time.Second, time.Minute
-	logger, dir := klog.FromContext(ctx), p.options.CDIDir
-	var deleted wake.Signal
-	err := dirwatch.Start(ctx, []string{filepath.Dir(dir), dir}, func(event dirwatch.Event) {
-		if event.Path == "" || event.Path == dir || event.Gone && filepath.Base(event.Path) == specFile {
-			deleted.Fire()
-		}
+	p.inventory.KeepSpecs(ctx, inventory.Specs{
+		Dir: p.options.CDIDir, Sync: p.syncSpec, Synced: p.warnHolders,
+		InUse: func(file string) bool { return file == specFile },
 	})
-	if err != nil {
-		logger.Error(err, "Cannot watch the CDI directory; a deleted spec is restored at the next resync")
-	}
-	for before := p.inventory.Current().Host; ; {
-		changed, lost, next := p.inventory.Changed.Wait(), deleted.Wait(), resyncInterval
-		now := p.inventory.Current().Host
-		if err := p.syncSpec(); err != nil && ctx.Err() == nil {
-			logger.Error(access.Explain(err), "Cannot update the CDI spec; will retry")
-			next = retryDelay
-		}
-		p.warnHolders(before, now)
-		before = now
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		case <-time.After(next):
-		case <-lost:
-			wake.Sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
-		}
-	}
+	return nil
 }
 
 // retire stops the plugin and deletes its spec once nothing can name that.

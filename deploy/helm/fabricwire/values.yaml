@@ -1,5 +1,6 @@
 image:
-  repository: ghcr.io/fabricwire/fabricwire
+  # A placeholder: no image is published. Push your own with "make image".
+  repository: registry.example.com/fabricwire
   # Defaults to the chart's appVersion.
   tag: ""
   # Takes the place of the tag.
