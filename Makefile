@@ -4,10 +4,11 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 IMAGE ?= registry.example.com/fabricwire:$(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)
 CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
+# How many labs run at once. They mostly wait, and the longest are named first.
+LABS ?= 3
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 
 .PHONY: help build cross image demo demo-rdma test test-unit test-lab tools lint generate clean
-# Labs that run side by side starve each other.
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -31,8 +32,8 @@ demo: ## Give a pod 4 EFAs on a simulated p5.48xlarge; KEEP=1 keeps the cluster 
 	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual machine; KEEP=1 as above
-	@go -C test build -o ../bin/demo ./cmd/demo
-	@bin/demo -rdma $(if $(filter-out 0,$(KEEP)),-keep)
+	@go -C test build -o ../bin/demo-rdma ./cmd/demo
+	@bin/demo-rdma -rdma $(if $(filter-out 0,$(KEEP)),-keep)
 
 test: lint test-unit test-lab ## Run everything
 
@@ -43,7 +44,7 @@ tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some
-	go -C test test -p 1 -count=1 -timeout 90m $(if $(RUN),-v -run '$(RUN)') ./...
+	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./...
 
 lint: ## Run golangci-lint on both modules, and check that they are tidy
 	go mod tidy -diff

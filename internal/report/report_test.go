@@ -3,6 +3,8 @@ package report
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -64,7 +66,7 @@ func (c *cluster) after(t *testing.T, d time.Duration) (live []Report) {
 }
 
 // watch returns the function through which a test shows the reporter its hardware.
-func watch(t *testing.T, r *Reporter, host fstest.MapFS) func(device.Snapshot) {
+func watch(t *testing.T, r *Reporter, host fs.FS) func(device.Snapshot) {
 	var devices inventory.Inventory
 	go r.WatchHardware(t.Context(), &devices, host)
 	return func(s device.Snapshot) { devices.Scanned(klog.Logger{}, s) }
@@ -148,8 +150,8 @@ func TestFaultAndRepairOutlastAnAPIOutage(t *testing.T) {
 func TestInstallerThatFailsAfterThePluginStartsIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, r := start(t)
-		host := fstest.MapFS{}
-		observe := watch(t, r, host)
+		host := t.TempDir()
+		observe := watch(t, r, os.DirFS(host))
 		s := device.Snapshot{Settling: true, Skipped: []device.Skipped{{Type: device.EFA, Code: device.DriverNotBound}}}
 		observe(s)
 		if live := c.after(t, time.Minute); len(live) != 0 {
@@ -160,7 +162,10 @@ func TestInstallerThatFailsAfterThePluginStartsIsReported(t *testing.T) {
 		if live := c.after(t, time.Second); len(live) != 1 {
 			t.Fatalf("got %+v", live)
 		}
-		host["var/log/cloud-init-output.log"] = &fstest.MapFile{Data: []byte("Error: failed to install EFA packages, exiting\n")}
+		logs := fstest.MapFS{"var/log/cloud-init-output.log": {Data: []byte("Error: failed to install EFA packages, exiting\n")}}
+		if err := os.CopyFS(host, logs); err != nil {
+			t.Fatal(err)
+		}
 		if live := c.after(t, time.Minute); len(live) != 2 {
 			t.Errorf("got %+v", live)
 		}

@@ -83,6 +83,7 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 			}
 			l.Kubectl(t, "get", "--namespace=fabricwire", "daemonset/fabricwire-node")
 		})
+		l.Kubectl(t, "label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
 		for page, text := range all {
 			t.Run(filepath.Base(page), func(t *testing.T) {
 				for _, block := range blocks(text, "console") {

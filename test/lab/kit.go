@@ -46,6 +46,12 @@ func Prepare(ctx context.Context, opts Options) (Kit, error) {
 		}
 		kit.Path = append(kit.Path, dir)
 	}
+	// Labs that start together write the same files.
+	_, unlock, err := lockCache("fabricwire")
+	if err != nil {
+		return Kit{}, err
+	}
+	defer unlock()
 	defer showElapsed("fabricwire")()
 	return kit, errors.Join(
 		goBuild(ctx, repo, false, "-ldflags", "-s -w", "-o", kit.Fabricwire, "./cmd/fabricwire"),
