@@ -3,8 +3,8 @@ package migrate_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"slices"
+	"strconv"
 	"strings"
 )
 
