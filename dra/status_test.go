@@ -47,7 +47,7 @@ func TestARefusedStatusWriteHoldsNoPodUpAndIsRetried(t *testing.T) {
 	r := newRig(t)
 	r.halt()
 	var allowed atomic.Bool
-	r.api.PrependReactor("update", "resourceclaims", func(clienttesting.Action) (bool, runtime.Object, error) {
+	r.onClaimUpdate(func(clienttesting.Action) (bool, runtime.Object, error) {
 		return !allowed.Load(), nil, apierrors.NewForbidden(resourceapi.Resource("resourceclaims"), "a", errors.New("no rule allows it"))
 	})
 	r.restartWith(withStatus)
@@ -62,7 +62,7 @@ func TestARefusedStatusWriteHoldsNoPodUpAndIsRetried(t *testing.T) {
 func TestAClusterThatDropsDeviceStatusIsNamedAndStillServed(t *testing.T) {
 	r := newRig(t)
 	r.halt()
-	r.api.PrependReactor("update", "resourceclaims", func(clienttesting.Action) (bool, runtime.Object, error) {
+	r.onClaimUpdate(func(clienttesting.Action) (bool, runtime.Object, error) {
 		return true, &resourceapi.ResourceClaim{}, nil
 	})
 	r.restartWith(withStatus)
@@ -89,4 +89,11 @@ func TestStatusHasAnEntryForEachShareAndChangesOnlyWithTheDevice(t *testing.T) {
 	if ready := down[0].Conditions[0]; ready.Status != metav1.ConditionFalse || ready.Reason != "PortDown" || equality.Semantic.DeepEqual(down, first) {
 		t.Errorf("with the port down, %v becomes %v", first, down)
 	}
+}
+
+// onClaimUpdate takes the fake's lock, since a stopped driver's informer may still be listing.
+func (r *rig) onClaimUpdate(react clienttesting.ReactionFunc) {
+	r.api.Lock()
+	defer r.api.Unlock()
+	r.api.PrependReactor("update", "resourceclaims", react)
 }
