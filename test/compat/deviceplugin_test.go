@@ -31,6 +31,27 @@ func TestDevicePlugin(t *testing.T) {
 		waitForAllocatable(t, l, efa, 32)
 		ns := l.Namespace(t)
 
+		// This comes first. A kubelet that starts admits its pods again, perhaps before any plugin has
+		// registered, and then fails one whose init container has devices or whose container has restarted.
+		step(t, "it registers again after a kubelet restart", func(t *testing.T) {
+			kept := legacyPod(ns, "kept", 4)
+			l.Create(t, kept)
+			held := served(t, l, kept, 4)
+			l.WaitForPhase(t, kept, corev1.PodRunning)
+			l.Kubelet.Restart(t)
+			l.WaitFor(t, "a second registration", func() error {
+				if n := strings.Count(l.DriverLog(t), "Registered with the kubelet"); n < 2 {
+					return fmt.Errorf("there has been %d", n)
+				}
+				return nil
+			})
+			waitForAllocatable(t, l, efa, 32)
+			rest := legacyPod(ns, "rest", 28)
+			l.Create(t, rest)
+			served(t, l, rest, 28, held...)
+			l.DeletePods(t, kept, rest)
+		})
+
 		pod := legacyPod(ns, "legacy", 4)
 		var nodes []string
 		step(t, "a legacy pod gets one PCIe group, and its other containers their own due", func(t *testing.T) {
@@ -83,21 +104,6 @@ func TestDevicePlugin(t *testing.T) {
 			nodes[0] = path(nic)
 			slices.Sort(nodes)
 			restartsWith(t, l, pod, nodes)
-		})
-
-		step(t, "it registers again after a kubelet restart", func(t *testing.T) {
-			l.Kubelet.Restart(t)
-			l.WaitFor(t, "a second registration", func() error {
-				if n := strings.Count(l.DriverLog(t), "Registered with the kubelet"); n < 2 {
-					return fmt.Errorf("there has been %d", n)
-				}
-				return nil
-			})
-			waitForAllocatable(t, l, efa, 32)
-			rest := legacyPod(ns, "rest", 28)
-			l.Create(t, rest)
-			served(t, l, rest, 28, nodes...)
-			l.DeletePods(t, rest)
 		})
 
 		// This kubelet drops the new pod's connection when the old pod leaves.
