@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# One set of flags for tests, lint and releases, so that they share one build cache.
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -buildvcs=false)
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 IMAGE ?= registry.example.com/fabricwire:$(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)

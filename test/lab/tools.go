@@ -88,7 +88,7 @@ func (r recipe) build(ctx context.Context, module string, kubernetes []string, d
 }
 
 func goBuild(ctx context.Context, dir string, cgo bool, args ...string) error {
-	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-buildvcs=false"}, args...)...)
+	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-buildvcs=false", "-trimpath"}, args...)...)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if cgo {
