@@ -43,12 +43,12 @@ func (l *Lab) Helm(t T, values []string, flags ...string) error {
 	// The kubelet probes at most once a period, so the period is how long each roll-out takes.
 	base := fmt.Sprintf(`
 image: {repository: %s, tag: %s, pullPolicy: Never}
-paths: {sys: %s, kubelet: %s}
+paths: {sys: %s, kubelet: %s, cdi: %[6]s}
 controller: {enabled: false}
 node:
   readinessProbe: {periodSeconds: 1, timeoutSeconds: %[5]d}
   livenessProbe: {timeoutSeconds: %[5]d, initialDelaySeconds: %[5]d}
-`, driverRepository, driverTag, sys, l.Options.KubeletDir, int(l.Options.Timeout.Seconds()/6))
+`, driverRepository, driverTag, sys, l.Options.KubeletDir, int(l.Options.Timeout.Seconds()/6), l.Options.CDIDir)
 	args := []string{"upgrade", "--install", Release, filepath.Join(l.Kit.Repository, "deploy", "helm", "fabricwire"),
 		"--namespace", DriverNamespace, "--reset-values", "--force-conflicts", "--disable-openapi-validation"}
 	for i, document := range append([]string{base}, values...) {

@@ -42,6 +42,10 @@ type Options struct {
 	Containerd string
 	// NoCDI and NoNRI turn those features of containerd off.
 	NoCDI, NoNRI bool
+	// NRITimeout is how long containerd waits for an NRI plugin. The default is far above containerd's own 2 s.
+	NRITimeout time.Duration
+	// CDIDir is where containerd 2 reads specs, and where the chart is told to write them.
+	CDIDir string
 	// KubeletDir is the kubelet's root directory.
 	KubeletDir string
 	// FeatureGates go to every Kubernetes component, as "Name=true".
@@ -66,6 +70,8 @@ func (o Options) withDefaults() Options {
 	o.KubeletDir = cmp.Or(o.KubeletDir, "/var/lib/kubelet")
 	o.Machine = cmp.Or(o.Machine, "p5.48xlarge")
 	o.Timeout = cmp.Or(o.Timeout, 3*time.Minute)
+	o.NRITimeout = cmp.Or(o.NRITimeout, o.Timeout/12)
+	o.CDIDir = cmp.Or(o.CDIDir, CDIDir)
 	return o
 }
 

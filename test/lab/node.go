@@ -36,8 +36,7 @@ func (l *Lab) writeConfig(t T, name, path string) {
 	must(t, source.Execute(&content, struct {
 		Options
 		Sandbox, CNI, CNIConfig string
-		NRITimeout              time.Duration
-	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir, l.Options.Timeout / 12}))
+	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir}))
 	must(t, writeFile(path, content.Bytes()))
 }
 
