@@ -25,12 +25,14 @@ const (
 	flapCount  = 3
 	flapWindow = 10 * time.Minute
 	flapHold   = time.Minute
-	// unresponsiveHold is how long a lost command counts against a card.
-	unresponsiveHold = 5 * time.Minute
 )
 
 // LostCommands is the EFA counter of commands that the card never answered. An
 // EFA's port is always ACTIVE, so this is its only sign of trouble.
+//
+// At the first such command the kernel closes the card's admin queue, without
+// which no program can open the device. Only binding the driver again opens the
+// queue, and that also resets the counter.
 const LostCommands = "no_completion_cmds"
 
 // State is a device that the node has, or ought to have.
@@ -52,25 +54,22 @@ type record struct {
 	faulty    bool
 	failures  []time.Time
 	heldUntil time.Time
-
-	lostCommands      *uint64
-	unresponsiveUntil time.Time
 }
 
 // Tracker remembers devices across snapshots. The zero value is ready; it is not
 // safe for concurrent use.
 type Tracker struct {
 	records map[string]*record
+	// unresponsive is kept apart, since a count can come before the first record.
+	unresponsive map[string]bool
 }
 
 // Count notes the value of a device's LostCommands counter.
-func (t *Tracker) Count(name string, value uint64, now time.Time) {
-	if r := t.records[name]; r != nil {
-		if r.lostCommands != nil && value > *r.lostCommands {
-			r.unresponsiveUntil = now.Add(unresponsiveHold)
-		}
-		r.lostCommands = &value
+func (t *Tracker) Count(name string, value uint64, _ time.Time) {
+	if t.unresponsive == nil {
+		t.unresponsive = map[string]bool{}
 	}
+	t.unresponsive[name] = value > 0
 }
 
 // Observe returns every device's state, by PCI address. While the host is
@@ -83,7 +82,7 @@ func (t *Tracker) Observe(host device.Snapshot, now time.Time) (states []State, 
 		}
 		t.records = map[string]*record{}
 	}
-	seen := t.judge(host, now)
+	seen := t.judge(host)
 	for name, r := range t.records {
 		if _, present := seen[name]; present {
 			continue
@@ -121,14 +120,14 @@ func byPlace(a, b State) int {
 }
 
 // judge gives the undamped state of everything in the snapshot.
-func (t *Tracker) judge(host device.Snapshot, now time.Time) map[string]State {
+func (t *Tracker) judge(host device.Snapshot) map[string]State {
 	seen := map[string]State{}
 	for _, d := range host.Devices {
 		state := State{Device: d}
 		if !d.Up() {
 			state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
-		} else if r := t.records[d.Name]; r != nil && now.Before(r.unresponsiveUntil) {
-			state.Code, state.Reason = Unresponsive, "the card has left commands unanswered ("+LostCommands+" rose)"
+		} else if t.unresponsive[d.Name] {
+			state.Code, state.Reason = Unresponsive, "the card left a command unanswered, so the kernel sends it no more ("+LostCommands+" is above 0)"
 		}
 		seen[d.Name] = state
 	}

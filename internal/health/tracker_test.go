@@ -78,13 +78,16 @@ func TestAFlappingCardIsHeldBackUntilItStaysSound(t *testing.T) {
 		step{1000, "D", "d0:port-down"}, step{1001, "U", "d0"})
 }
 
-func TestOnlyARiseInLostCommandsCountsAgainstACard(t *testing.T) {
+func TestACardThatLostACommandStaysOutUntilItsDriverIsBoundAgain(t *testing.T) {
 	var tracker Tracker
-	play(t, &tracker, step{0, "U", "d0"})
-	tracker.Count("d0", 7, time.Unix(0, 0))
-	play(t, &tracker, step{1, "U", "d0"})
-	tracker.Count("d0", 8, time.Unix(30, 0))
-	play(t, &tracker, step{31, "U", "d0:device-unresponsive"}, step{331, "U", "d0"})
+	// The first card lost its command before the plugin started.
+	tracker.Count("d0", 1, time.Time{})
+	tracker.Count("d1", 0, time.Time{})
+	play(t, &tracker, step{0, "UU", "d0:device-unresponsive d1"})
+	tracker.Count("d1", 1, time.Time{})
+	play(t, &tracker, step{86400, "UU", "d0:device-unresponsive d1:device-unresponsive"})
+	tracker.Count("d0", 0, time.Time{})
+	play(t, &tracker, step{86430, "UU", "d0 d1:device-unresponsive"})
 }
 
 func TestALostNeuronDeviceStaysListedThoughItHasNoAddress(t *testing.T) {
