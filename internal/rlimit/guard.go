@@ -87,7 +87,9 @@ func (m *Guard) Verify(ctx context.Context, c nri.Container, limit uint64) {
 
 // refusal is what runc and crun say. Runtimes also quote commands and paths that
 // a pod's author chose, always with a quote or slash, so none may come before it.
-var refusal = regexp.MustCompile("(?i)^[a-z :]*(error setting rlimit type 8|setrlimit `RLIMIT_MEMLOCK`): operation not permitted")
+// CRI-O passes on runc's whole log line.
+var refusal = regexp.MustCompile(`(?i)^(container create failed: time="[^"]*" level=error msg=")?` +
+	"[a-z :]*(error setting rlimit type 8|setrlimit `RLIMIT_MEMLOCK`): operation not permitted")
 
 // startOf reads from a pod's status whether c has run, or failed on its limit.
 func startOf(pod *corev1.Pod, c nri.Container) (started, refused bool) {

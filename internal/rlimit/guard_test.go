@@ -11,6 +11,7 @@ import (
 func TestOnlyTheRuntimesOwnWordsCapTheNode(t *testing.T) {
 	const (
 		prefix = "failed to create containerd task: failed to create shim task: OCI runtime create failed: runc create failed: unable to start container process: "
+		logged = `container create failed: time="2026-01-02T03:04:05Z" level=error msg="runc create failed: unable to start container process: `
 		denied = "error setting rlimit type 8: operation not permitted"
 	)
 	ended := func(reason, message string) corev1.ContainerState {
@@ -25,6 +26,8 @@ func TestOnlyTheRuntimesOwnWordsCapTheNode(t *testing.T) {
 	}{
 		{ended("StartError", prefix+"error setting rlimits for ready process: "+denied), false, true},
 		{waiting("CreateContainerError", "container create failed: setrlimit `RLIMIT_MEMLOCK`: Operation not permitted"), false, true},
+		{waiting("CreateContainerError", logged+"error setting rlimits for ready process: "+denied+`"`), false, true},
+		{waiting("CreateContainerError", logged+`exec: \"`+denied+`\": executable file not found in $PATH"`), false, false},
 		{ended("StartError", prefix+`exec: "`+denied+`": executable file not found in $PATH`), false, false},
 		{ended("StartError", prefix+"mkdir /"+denied), false, false},
 		{ended("Error", denied), true, false},
