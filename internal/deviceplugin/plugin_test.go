@@ -126,10 +126,10 @@ func (r *rig) allocate(client pluginapi.DevicePluginClient, ids ...string) (*plu
 	return reply.GetContainerResponses()[0], nil
 }
 
-func TestKubeletGetsNUMAHintsAndOnlyCDINames(t *testing.T) {
+func TestKubeletGetsEachShareAndOnlyCDINames(t *testing.T) {
 	r := newRig(t, nil)
 	client, _, devices := r.connect()
-	if len(devices) != 8 || devices[5].GetID() != third+"::2" || devices[5].GetTopology().GetNodes()[0].GetID() != 1 {
+	if len(devices) != 8 || devices[5].GetID() != third+"::2" {
 		t.Errorf("the devices are %v", devices)
 	}
 	eventually(t, "readiness", func() bool { return r.Ready() == nil })

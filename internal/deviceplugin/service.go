@@ -21,6 +21,11 @@ import (
 	"github.com/fabricwire/fabricwire/nri"
 )
 
+// listRefresh is how often an unchanged list is sent again. A kubelet that lets two
+// plugins serve one resource, as 1.37 does, keeps the last list that either sent.
+// After an update that can be the old pod's.
+const listRefresh = time.Minute
+
 // service takes the kubelet's calls during one registration.
 type service struct {
 	pluginapi.UnimplementedDevicePluginServer
@@ -51,39 +56,48 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 		// Any later watcher is a monitor, which may come and go.
 		defer s.end()
 	}
+	refresh := time.NewTicker(listRefresh)
+	defer refresh.Stop()
 	var sent *pluginapi.ListAndWatchResponse
-	for {
+	for due := true; ; {
 		changed := s.inventory.Changed.Wait()
 		if s.rivals.Conflicts().Contested(s.class) {
 			return nil
 		}
-		if list := offer(s.states(), s.options.Shares); sent == nil || !proto.Equal(list, sent) {
+		if list := offer(s.states(), s.options.Shares); due || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {
 				return err
 			}
 			if first && sent == nil {
 				close(s.watched)
 			}
-			sent = list
+			sent, due = list, false
 		}
 		select {
 		case <-stream.Context().Done():
 			return nil
 		case <-changed:
+		case <-refresh.C:
+			due = true
 		}
 	}
 }
 
 // offer lists each share of each device. An unhealthy one stays in the node's capacity.
+//
+// A shared card names no NUMA node. The Topology Manager counts shares as cards:
+// it would keep a container to a node with enough shares but too few cards, and
+// the kubelet would fail the pod when Allocate refuses those.
 func offer(states []health.State, shares int) *pluginapi.ListAndWatchResponse {
 	list := &pluginapi.ListAndWatchResponse{}
 	for _, state := range states {
-		for share := 1; share == 1 || share <= shares && state.Type != device.Neuron; share++ {
+		shared := shares > 1 && state.Type != device.Neuron
+		for share := 1; share == 1 || shared && share <= shares; share++ {
 			entry := &pluginapi.Device{ID: extended.ID(state.Name, share), Health: pluginapi.Healthy}
 			if !state.Healthy() {
 				entry.Health = pluginapi.Unhealthy
 			}
-			if state.NUMANode != nil {
+			if state.NUMANode != nil && !shared {
 				entry.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*state.NUMANode)}}}
 			}
 			list.Devices = append(list.Devices, entry)
