@@ -15,9 +15,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/text"
 )
 
-// version is set by the linker.
-var version = "devel"
-
 // usageError makes the exit status 2.
 type usageError struct{ error }
 
