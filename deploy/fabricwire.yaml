@@ -1,4 +1,7 @@
 # Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+#
+# No image is published, so this file names none. Push one with "make push REPOSITORY=HOST/NAME", then:
+#   sed '/image:/s|IMAGE_REPOSITORY|HOST/NAME|' deploy/fabricwire.yaml | kubectl apply -f -
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -298,7 +301,7 @@ spec:
           type: "spc_t"
       containers:
         - name: node
-          image: "registry.example.com/fabricwire:0.1.0"
+          image: "IMAGE_REPOSITORY:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
             - node
@@ -446,7 +449,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "registry.example.com/fabricwire:0.1.0"
+          image: "IMAGE_REPOSITORY:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller

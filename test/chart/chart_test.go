@@ -35,7 +35,7 @@ func tool(t *testing.T, module, program string, args ...string) *exec.Cmd {
 func render(t *testing.T, values string, flags ...string) (string, error) {
 	t.Helper()
 	cmd := tool(t, "helm", "helm", append([]string{"template", "fabricwire", deploy + "helm/fabricwire",
-		"--namespace=fabricwire", "--kube-version=v1.34.1-eks-1234567", "--values=-"}, flags...)...)
+		"--namespace=fabricwire", "--kube-version=v1.34.1-eks-1234567", "--values=testdata/image.yaml", "--values=-"}, flags...)...)
 	cmd.Stdin = strings.NewReader(values)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
@@ -55,6 +55,9 @@ func driverPod(t *testing.T, values string) corev1.PodTemplateSpec {
 }
 
 const manifestHead = `# Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+#
+# No image is published, so this file names none. Push one with "make push REPOSITORY=HOST/NAME", then:
+#   sed '/image:/s|IMAGE_REPOSITORY|HOST/NAME|' deploy/fabricwire.yaml | kubectl apply -f -
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -79,7 +82,7 @@ func TestPlainManifestIsRenderedFromTheChart(t *testing.T) {
 }
 
 func TestHelmLintPasses(t *testing.T) {
-	if out, err := tool(t, "helm", "helm", "lint", "--strict", "--kube-version=v1.34.0", deploy+"helm/fabricwire").CombinedOutput(); err != nil {
+	if out, err := tool(t, "helm", "helm", "lint", "--strict", "--kube-version=v1.34.0", "--values=testdata/image.yaml", deploy+"helm/fabricwire").CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 }

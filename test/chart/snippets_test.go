@@ -20,7 +20,7 @@ func TestContainerdReadsItsSnippet(t *testing.T) {
 	}
 }
 
-// The lab has no image builder, and assembles the driver's image itself.
+// To start quickly, labs assemble the driver's image themselves.
 func TestLabImageIsLaidOutAsTheDockerfileSays(t *testing.T) {
 	dockerfile, err := os.ReadFile("../../Dockerfile")
 	if err != nil {

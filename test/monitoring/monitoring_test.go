@@ -97,7 +97,7 @@ func TestTheChartShipsTheSameFiles(t *testing.T) {
 	tools, err := lab.Tool(t.Context(), "helm")
 	must(t, err)
 	rendered := run(t, filepath.Join(tools, "helm"), "template", "fabricwire", "../../deploy/helm/fabricwire", "--kube-version=1.37.0", "--show-only=templates/monitoring.yaml",
-		"--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.release=stack")
+		"--set=image.repository=lab.invalid/fabricwire", "--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.release=stack")
 	type object struct {
 		Kind     string
 		Metadata struct{ Labels map[string]string }

@@ -1,11 +1,13 @@
 image:
-  # A placeholder: no image is published. Push your own with "make image".
-  repository: registry.example.com/fabricwire
-  # Defaults to the chart's appVersion.
+  # Required, since no image is published: the REPOSITORY that you gave to "make push".
+  repository: ""
+  # Defaults to the chart's appVersion, which is the tag that "make push" gives.
   tag: ""
   # Takes the place of the tag.
   digest: ""
+  # When the kubelet pulls the image: IfNotPresent, Always or Never.
   pullPolicy: IfNotPresent
+# Secrets in the release's namespace with which to pull the image, each as {name: NAME}.
 imagePullSecrets: []
 
 # The name of the DRA driver in ResourceSlices and claims.

@@ -15,6 +15,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{- define "fabricwire.image" -}}
 {{- with .Values.image -}}
+{{- $repository := required "image.repository is not set, and no image of fabricwire is published: run 'make push REPOSITORY=HOST/NAME' in its source tree, then add '--set image.repository=HOST/NAME'" .repository -}}
+{{- if regexMatch "[:@][^/]*$" (toString $repository) }}{{ fail (printf "image.repository %q ends in a tag or digest: give that as image.tag or image.digest" $repository) }}{{ end -}}
 {{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end -}}
 {{- end -}}
 {{- end -}}
