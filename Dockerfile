@@ -1,3 +1,4 @@
+# "make push" and "make dist" assemble the same image without an engine, in test/cmd/dist. A test compares the two.
 ARG BUILDER=docker.io/library/golang:1.26-bookworm
 
 FROM --platform=$BUILDPLATFORM $BUILDER AS build
@@ -8,16 +9,20 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH
 ARG VERSION=devel
+ENV CGO_ENABLED=0 GOFLAGS="-buildvcs=false -trimpath"
 # The capability is permitted but not effective, so the binary also starts in a container that has none.
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w -X main.version=$VERSION" \
-        -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
+RUN umask 022 \
+    && GOARCH=$TARGETARCH go build -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
     && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
-    && install -D -m 0644 LICENSE /image/licenses/LICENSE
+    && install -D -m 0644 LICENSE /image/licenses/LICENSE \
+    && go run test/cmd/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES
 
 FROM scratch
+ARG VERSION=devel
 LABEL org.opencontainers.image.title="fabricwire" \
       org.opencontainers.image.description="AWS EFA and other RDMA verbs devices for containers" \
-      org.opencontainers.image.licenses="Apache-2.0"
+      org.opencontainers.image.licenses="Apache-2.0" \
+      org.opencontainers.image.version="$VERSION"
 COPY --from=build /image/ /
 ENV PATH=/usr/local/bin
 USER 65532:0

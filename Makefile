@@ -2,15 +2,20 @@ export CGO_ENABLED := 0
 # One set of flags for tests, lint and releases, so that they share one build cache.
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -buildvcs=false)
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-IMAGE ?= registry.example.com/fabricwire:$(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)
+# VERSION names the release's files and tags its image. The binaries report it with the commit.
+VERSION := $(shell sed -n 's/^appVersion: //p' deploy/helm/fabricwire/Chart.yaml)
+STAMP := v$(VERSION)$(addprefix +,$(shell git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null))
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 0)
+# Where the image goes, as HOST/NAME.
+REPOSITORY :=
 CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 # How many labs run at once. They mostly wait, and the longest are named first.
 LABS ?= 3
-BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
+DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: help build cross image demo demo-rdma test test-unit test-lab tools lint generate clean
+.PHONY: help build cross dist push image repository demo demo-rdma test test-unit test-lab tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,10 +29,26 @@ cross: $(ARCHITECTURES:%=dist/fabricwire-linux-%) ## Build dist/fabricwire-linux
 dist/fabricwire-linux-%: FORCE
 	GOOS=linux GOARCH=$* $(BUILD) -o $@ ./cmd/fabricwire
 
+dist/THIRD-PARTY-NOTICES: cross
+	go run test/cmd/notices/main.go $(ARCHITECTURES) > $@
+
+bin/dist: FORCE
+	go -C test build -o ../$@ ./cmd/dist
+
 FORCE:
 
-image: ## Build the container image; IMAGE names it
-	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) --tag $(IMAGE) .
+# This machine's binary writes the shell completions.
+dist: bin/dist dist/THIRD-PARTY-NOTICES dist/fabricwire-linux-$(shell go env GOHOSTARCH) ## Build a release in dist: binaries, deb, rpm, image, chart, SBOM
+	helm=$$(go -C test run ./cmd/tool helm) && nfpm=$$(go -C test run ./cmd/tool nfpm) && PATH="$$helm:$$nfpm:$$PATH" $(DIST)
+
+push: repository bin/dist dist/THIRD-PARTY-NOTICES ## Build the image and push it to REPOSITORY, with no container engine
+	$(DIST) -push '$(REPOSITORY)'
+
+image: repository ## Build the Dockerfile as REPOSITORY with CONTAINER_TOOL, which also gets IMAGE_FLAGS
+	$(CONTAINER_TOOL) build --build-arg VERSION=$(STAMP) --tag $(REPOSITORY):$(VERSION) $(IMAGE_FLAGS) .
+
+repository:
+	$(if $(REPOSITORY),,$(error name a repository in your registry, as in: make $(MAKECMDGOALS) REPOSITORY=registry.example.com/fabricwire))
 
 demo: ## Give a pod 4 EFAs on a simulated p5.48xlarge; KEEP=1 keeps the cluster up
 	@go -C test build -o ../bin/demo ./cmd/demo

@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/fabricwire/fabricwire/test/lab/filecap"
 )
 
 // The images that every lab has.
@@ -25,10 +27,6 @@ const (
 	driverTag        = "lab"
 	sandboxImage     = "lab.invalid/sandbox:lab"
 )
-
-// permitDACOverride is the security.capability attribute that `setcap cap_dac_override+p` writes:
-// revision 2 without the effective flag, then the permitted and inheritable sets, low words first.
-const permitDACOverride = "\x00\x00\x00\x02" + "\x02\x00\x00\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00"
 
 // Image is a container image of one layer.
 type Image struct {
@@ -51,7 +49,7 @@ type File struct {
 func (k Kit) Driver() Image {
 	return Image{
 		Names: []string{DriverImage}, User: "65532:0", Entrypoint: []string{"/usr/local/bin/fabricwire"},
-		Files: map[string]File{"/usr/local/bin/fabricwire": {Source: k.Fabricwire, Capability: permitDACOverride}},
+		Files: map[string]File{"/usr/local/bin/fabricwire": {Source: k.Fabricwire, Capability: filecap.PermitDACOverride}},
 	}
 }
 
@@ -138,7 +136,7 @@ func (i Image) layer() ([]byte, error) {
 			headers[name] = &tar.Header{Typeflag: tar.TypeSymlink, Linkname: file.Link}
 		}
 		if file.Capability != "" {
-			headers[name].PAXRecords = map[string]string{"SCHILY.xattr.security.capability": file.Capability}
+			headers[name].PAXRecords = map[string]string{filecap.PAXRecord: file.Capability}
 		}
 	}
 	var layer bytes.Buffer

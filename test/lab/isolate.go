@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -132,7 +133,7 @@ func runInit() (int, error) {
 	if err := json.Unmarshal([]byte(os.Getenv(kitVariable)), &kit); err != nil {
 		return 0, err
 	}
-	if err := maskHost(append([]string{kit.Repository, kit.CNI}, kit.Path...)); err != nil {
+	if err := maskHost(slices.Concat([]string{kit.Repository, kit.CNI}, kit.Path, kit.HostDirs)); err != nil {
 		return 0, err
 	}
 	cmd := nextStage("inside")

@@ -15,6 +15,8 @@ type Kit struct {
 	Path []string
 	// CNI is the directory of the CNI plugins.
 	CNI string
+	// HostDirs are those of the Options.
+	HostDirs []string
 	// Fabricwire, Probe and Busybox are static binaries.
 	Fabricwire, Probe, Busybox string
 }
@@ -27,7 +29,7 @@ func Prepare(ctx context.Context, opts Options) (Kit, error) {
 		return Kit{}, err
 	}
 	bin := filepath.Join(repo, "bin", "lab")
-	kit := Kit{Repository: repo, Fabricwire: filepath.Join(bin, "fabricwire"), Probe: filepath.Join(bin, "probe")}
+	kit := Kit{Repository: repo, HostDirs: opts.HostDirs, Fabricwire: filepath.Join(bin, "fabricwire"), Probe: filepath.Join(bin, "probe")}
 	tools, packages := []string{"kubernetes-" + opts.Kubernetes, "etcd", "helm"}, []string{"iproute2"}
 	if !opts.ControlPlaneOnly {
 		tools, packages = append(tools, "containerd-"+opts.Containerd, "runc"), append(packages, "busybox-static")

@@ -60,6 +60,8 @@ type Options struct {
 	ControlPlaneOnly bool
 	// ExternalNode leaves it to the caller to run the node elsewhere, from ExportNode.
 	ExternalNode bool
+	// HostDirs stay visible even if they are under a directory that the lab hides, such as /opt.
+	HostDirs []string
 	// Timeout bounds each single wait.
 	Timeout time.Duration
 }

@@ -22,18 +22,27 @@ type recipe struct {
 	debian  []string
 	renames map[string]string
 	// conda lists conda-forge packages with the same programs, which save minutes of compiling.
-	conda []string
+	// They are taken at the version that go.mod gives the module condaPin.
+	conda    []string
+	condaPin string
 }
 
 var recipes = map[string]recipe{
+	"actionlint":      {conda: []string{"actionlint"}, condaPin: "github.com/rhysd/actionlint"},
 	"containerd-1.7":  {tags: "no_btrfs,no_devmapper,no_zfs,no_aufs"},
 	"containerd-2":    {tags: "no_btrfs,no_devmapper,no_zfs"},
 	"etcd":            {renames: map[string]string{"server": "etcd"}},
-	"kubernetes-1.34": {conda: []string{"kubernetes-server", "kubernetes-node", "kubernetes-client"}},
+	"kubernetes-1.34": {conda: []string{"kubernetes-server", "kubernetes-node", "kubernetes-client"}, condaPin: "k8s.io/kubernetes"},
 	"runc":            {tags: "seccomp", cgo: true, debian: []string{"gcc", "libc6-dev", "libseccomp-dev", "pkg-config"}},
 }
 
-var kubernetesVersion = regexp.MustCompile(`k8s\.io/kubernetes v(1\.(\d+)\.\d+)`)
+// pinned returns the version, without its "v", that the text of a go.mod gives a module. It is empty if there is none.
+func pinned(pins, module string) string {
+	if match := regexp.MustCompile(`\s` + regexp.QuoteMeta(module) + ` v(\S+)`).FindStringSubmatch(pins); match != nil {
+		return match[1]
+	}
+	return ""
+}
 
 // Tool returns the directory with the programs of the module test/tools/name, building them on first use.
 func Tool(ctx context.Context, name string) (string, error) {
@@ -49,17 +58,17 @@ func Tool(ctx context.Context, name string) (string, error) {
 	r := recipes[name]
 	key := sha256.Sum256(append(pins, r.tags...))
 	dir, err := Cached(fmt.Sprintf("%s-%x", name, key[:6]), func(dir string) error {
-		return r.build(ctx, module, kubernetesVersion.FindStringSubmatch(string(pins)), dir)
+		return r.build(ctx, module, string(pins), dir)
 	})
 	return filepath.Join(dir, "bin"), err
 }
 
-// build fills dir/bin. kubernetes holds the full and the minor version, if the module pins Kubernetes.
-func (r recipe) build(ctx context.Context, module string, kubernetes []string, dir string) error {
+// build fills dir/bin. pins is the text of the module's go.mod.
+func (r recipe) build(ctx context.Context, module, pins, dir string) error {
 	if _, err := exec.LookPath("micromamba"); err == nil && r.conda != nil {
 		args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
 		for _, name := range r.conda {
-			args = append(args, name+"="+kubernetes[1])
+			args = append(args, name+"="+pinned(pins, r.condaPin))
 		}
 		_, err := output(exec.CommandContext(ctx, "micromamba", args...))
 		if err == nil {
@@ -71,9 +80,9 @@ func (r recipe) build(ctx context.Context, module string, kubernetes []string, d
 		return err
 	}
 	ldflags := "-s -w"
-	if kubernetes != nil {
+	if kubernetes := pinned(pins, "k8s.io/kubernetes"); kubernetes != "" {
 		const stamp = " -X k8s.io/component-base/version."
-		ldflags += stamp + "gitVersion=v" + kubernetes[1] + stamp + "gitMajor=1" + stamp + "gitMinor=" + kubernetes[2]
+		ldflags += stamp + "gitVersion=v" + kubernetes + stamp + "gitMajor=1" + stamp + "gitMinor=" + strings.Split(kubernetes, ".")[1]
 	}
 	bin := filepath.Join(dir, "bin")
 	if err := goBuild(ctx, module, r.cgo, "-o", bin+"/", "-tags", r.tags, "-ldflags", ldflags, "tool"); err != nil {
