@@ -75,7 +75,8 @@ lint: ## Run golangci-lint on both modules, and check that they are tidy
 	tools=$$(go -C test run ./cmd/tool golangci-lint) && \
 		"$$tools/golangci-lint" run ./... && cd test && "$$tools/golangci-lint" run ./...
 
-generate: ## Render deploy/fabricwire.yaml from the chart
+generate: ## Render deploy/fabricwire.yaml from the chart, and docs/reference.md from the code
+	go test -p 1 -count=1 -run TestReference ./cmd/fabricwire ./dra $(addprefix ./internal/,check diagnose metrics referencetest) -regenerate
 	go -C test test -count=1 -run TestPlainManifest ./chart -update
 
 clean: ## Remove build results; the lab's tools stay in the user's cache directory

@@ -1,19 +1,14 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/fabricwire/fabricwire/internal/capture"
+	"github.com/fabricwire/fabricwire/internal/terminal"
 )
 
 func newCaptureCommand() *cobra.Command {
-	var (
-		node   nodeView
-		output string
-	)
+	var node nodeView
 	cmd := &cobra.Command{
 		Use:   "capture [DIRECTORY | FILE.tar.gz]",
 		Short: "Save what doctor reads on this node, for a bug report",
@@ -24,10 +19,11 @@ func newCaptureCommand() *cobra.Command {
 			"  tar xf capture.tar.gz && fabricwire doctor --root fabricwire-capture",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			output := "-"
 			if len(args) > 0 {
 				output = args[0]
 			}
-			if _, err := unix.IoctlGetTermios(int(os.Stdout.Fd()), unix.TCGETS); err == nil && output == "-" {
+			if output == "-" && terminal.Is(cmd.OutOrStdout()) {
 				return usagef("standard output is a terminal: redirect it, without -t in 'kubectl exec', or name a destination")
 			}
 			root, _, setup, err := node.open(cmd.Context(), cmd.Flags())
@@ -45,6 +41,5 @@ func newCaptureCommand() *cobra.Command {
 		},
 	}
 	node.register(cmd.Flags())
-	cmd.Flags().StringVarP(&output, "output", "o", "-", "the `destination`, if no argument gives it")
 	return cmd
 }

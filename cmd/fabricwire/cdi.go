@@ -13,8 +13,6 @@ func newCDICommand() *cobra.Command {
 		Use:     "cdi",
 		Short:   "Serve Podman, Docker and nerdctl through the Container Device Interface",
 		Example: "  fabricwire cdi generate --output /etc/cdi/fabricwire.yaml",
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newGenerateCommand(), newMemlockHookCommand())
 	return cmd

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -36,11 +37,11 @@ func newDoctorCommand() *cobra.Command {
 			layers := make([]diagnose.Layer, len(checks))
 			for i, name := range checks {
 				if layers[i] = diagnose.Layer(name); !slices.Contains(diagnose.NodeLayers, layers[i]) {
-					return usagef("--checks: unknown layer %q; choose from hardware, host, runtime", name)
+					return usagef("--checks: unknown layer %q; choose from %s", name, strings.Join(layerNames(), ", "))
 				}
 			}
 			if len(layers) == 0 && groups == "" {
-				return usagef("--checks names no layer; choose from hardware, host, runtime")
+				return usagef("--checks names no layer; choose from %s", strings.Join(layerNames(), ", "))
 			}
 			_, fsys, setup, err := node.open(cmd.Context(), flags)
 			if err != nil {
@@ -62,10 +63,17 @@ func newDoctorCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	node.register(flags)
-	flags.StringSliceVar(&checks, "checks", []string{"hardware", "host", "runtime"}, "the `layers` to check")
+	flags.StringSliceVar(&checks, "checks", layerNames(), "the `layers` to check")
 	flags.StringVar(&groups, "security-groups", "", "check this `file` from 'aws ec2 describe-security-groups'; - is standard input")
 	flags.VarP(output, "output", "o", "form of the output")
 	return cmd
+}
+
+func layerNames() (names []string) {
+	for _, layer := range diagnose.NodeLayers {
+		names = append(names, string(layer))
+	}
+	return names
 }
 
 func readSecurityGroups(name string, input io.Reader) ([]diagnose.SecurityGroup, error) {
@@ -82,16 +90,4 @@ func readSecurityGroups(name string, input io.Reader) ([]diagnose.SecurityGroup,
 		return nil, fmt.Errorf("read security groups from %s: %w", name, err)
 	}
 	return groups, nil
-}
-
-func printReport[R interface{ Print(io.Writer) error }](w io.Writer, output *choice, report R, failed bool) (err error) {
-	if output.value == "json" {
-		err = printJSON(w, report)
-	} else {
-		err = report.Print(w)
-	}
-	if err == nil && failed {
-		return errReported
-	}
-	return err
 }

@@ -25,23 +25,21 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "fabricwire",
-		Short:         "EFA and other RDMA devices for containers, with nothing privileged",
-		Long:          "EFA and other RDMA devices for containers, with nothing privileged.\n\nEvery flag has a twin in the environment: --cdi-dir is FABRICWIRE_CDI_DIR.",
-		Example:       "  fabricwire list --simulate p5.48xlarge -o tree",
+		Use:   "fabricwire",
+		Short: "EFA and other RDMA devices for containers, with nothing privileged",
+		Long: "EFA and other RDMA devices for containers, with nothing privileged.\n\n" +
+			"Every flag has a twin in the environment: --cdi-dir is FABRICWIRE_CDI_DIR. The exit status is 1 for\n" +
+			"a failure or a finding of severity error, and 2 for wrong usage.",
+		Example:       "  fabricwire list --simulate p5.48xlarge -o tree\n  fabricwire status\n  fabricwire migrate job.yaml",
 		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newCDICommand())
-	root.AddCommand(newControllerCommand())
-	root.AddCommand(newLintCommand())
-	root.AddCommand(newListCommand())
-	root.AddCommand(newNodeCommand())
-	root.AddCommand(newDoctorCommand(), newCaptureCommand(), newCheckCommand())
-	root.AddCommand(newTemplateCommand())
-	root.AddCommand(newMigrateCommand())
-	root.AddCommand(newStatusCommand())
+	addGroup(root, "Find out what is wrong", newStatusCommand(), newListCommand(), newDoctorCommand(), newCheckCommand(), newCaptureCommand())
+	addGroup(root, "Write manifests", newTemplateCommand(), newMigrateCommand(), newLintCommand())
+	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand())
+	addHelp(root)
+	addCompletions(root)
 	asKubectlPlugin(root)
 	return root
 }

@@ -29,7 +29,7 @@ type nodeView struct {
 func (v *nodeView) register(flags *pflag.FlagSet) {
 	v.hostFlags.register(flags)
 	v.offer.register(flags)
-	flags.BoolVar(&v.setup.Neuron, "neuron-devices", false, "the driver serves Neuron devices, so look for their other allocators too")
+	flags.BoolVar(&v.setup.Neuron, "neuron-devices", false, "the driver serves Neuron devices, so their faults and other allocators are errors")
 	v.inject = oneOf("cdi", "nri")
 	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum")
 	flags.StringVar(&v.setup.Driver, "driver-name", "fabricwire.io", "the DRA driver's `name`")
@@ -80,18 +80,6 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		setup.Expect, err = parseExpect(v.expect, node)
 	}
 	return root, node, setup, err
-}
-
-// files opens --root or --simulate for reading beyond sys and dev.
-func (h *hostFlags) files() (*nodefs.FS, error) {
-	if h.machine == "" {
-		return nodefs.Open(h.root)
-	}
-	host, err := h.open()
-	if err != nil {
-		return nil, err
-	}
-	return nodefs.New(host.FS()), nil
 }
 
 // borrowDirectories finds the directories that the driver's pod has at the node's

@@ -3,16 +3,12 @@
 package check
 
 import (
-	"fmt"
-	"io"
 	"io/fs"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/text"
 )
 
 // Process is what the kernel says to this process, beyond its files.
@@ -68,43 +64,4 @@ func Run(fsys fs.FS, process Process, needs Needs) Report {
 		}
 	}
 	return Report{Nodes: append([]Node{}, c.nodes...), Memlock: limit, Findings: append([]finding.Finding{}, findings...)}
-}
-
-// Print writes the report for a person.
-func (r Report) Print(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if len(r.Nodes) > 0 {
-		_, _ = fmt.Fprintln(table, "NODE\tVERBS NAME\tTYPE\tGRANTED\tVISIBLE\tOPEN")
-	}
-	for _, n := range r.Nodes {
-		granted, open := "unknown", "-"
-		if n.Granted != nil {
-			granted = yesNo(*n.Granted)
-		}
-		if n.Openable {
-			open = "ok"
-		} else if n.Visible {
-			open = n.Errno
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", cell(n.Path), cell(n.IBName), cell(string(n.Type)), granted, yesNo(n.Visible), open)
-	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintf(w, "memlock: %s\ncheck: %s\n%s", cell(r.Memlock), finding.Summary(r.Findings), finding.List(r.Findings, "  "))
-	return err
-}
-
-func cell(s string) string {
-	if s == "" {
-		return "-"
-	}
-	return text.Plain(s)
-}
-
-func yesNo(b bool) string {
-	if b {
-		return "yes"
-	}
-	return "no"
 }

@@ -167,7 +167,7 @@ func TestAnIgnoredFindingIsStillShown(t *testing.T) {
 	findingtest.Expect(t, Run(p.files, p, Needs{Ignore: []string{"memlock-low"}}).Findings, "info memlock-low")
 }
 
-func TestEveryCodeIsTriggeredAndDocumented(t *testing.T) {
+func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
 	var wanted []string
 	for _, c := range cases {
 		wanted = slices.Concat(wanted, c.want)

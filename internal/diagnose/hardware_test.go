@@ -24,6 +24,8 @@ func portState(nic, port int, state string) func(*simulate.Machine) {
 
 func expect(n int) func(*diagnose.Setup) { return func(s *diagnose.Setup) { s.Expect = n } }
 
+func servingNeuron(s *diagnose.Setup) { s.Neuron = true }
+
 var hardwareScenarios = []scenario{
 	{name: "EFA with no driver", hardware: unbind(1), want: []string{"error driver-not-bound: EFA 0000:00:1f.0 is unusable"}},
 	{
@@ -52,4 +54,23 @@ var hardwareScenarios = []scenario{
 		want: []string{"error port-down", "error too-few-devices: 2 of 3"},
 	},
 	{name: "NVLink managers are no fault", machine: "p6-b200.48xlarge", setup: expect(9), want: []string{"error too-few-devices: 8 of 9"}},
+	{
+		name: "no neuron module", machine: "trn1.32xlarge", hardware: func(m *simulate.Machine) { m.Neurons = 14 }, setup: servingNeuron,
+		want: []string{"error driver-not-bound: neuron-14 is unusable: /sys/class/neuron_device has no neuron14; is the neuron module loaded? (likewise neuron-15)"},
+	},
+	{
+		name: "no neuron module, and another driver serves them", machine: "inf1.2xlarge", hardware: func(m *simulate.Machine) { m.Neurons = 0 },
+		want: []string{"info no-devices", "warning driver-not-bound: modprobe neuron"},
+	},
+	{name: "Neuron node missing", machine: "inf1.2xlarge", files: files{"dev/neuron0": gone}, want: []string{"info no-devices", "warning device-node-missing: /dev/neuronN"}},
+	{name: "Neuron node with other numbers", machine: "inf1.2xlarge", files: files{"dev/neuron0": "9:0"}, want: []string{"info no-devices", "warning device-node-mismatch: 9:0"}},
+	{
+		name: "Neuron numbers unreadable", machine: "inf1.2xlarge", files: files{"sys/devices/virtual/neuron_device/neuron0/dev": "?"},
+		want: []string{"info no-devices", "warning device-unreadable: neuron-0"},
+	},
+	{
+		name: "a spec from before the neuron module was loaded again", machine: "inf1.2xlarge",
+		files: files{"run/cdi/fabricwire.yaml": "{kind: fabricwire.io/device, devices: [{name: neuron-0, containerEdits: {deviceNodes: [{path: /dev/neuron0, major: 9}]}}]}"},
+		want:  []string{"info no-devices", "error stale-cdi-spec: /dev/neuron0 (9:0), which is now 243:0"},
+	},
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/finding/findingtest"
 )
 
 const (
@@ -68,8 +68,8 @@ func TestAnyLogIsJudgedLikeItsCaptureAndNeverQuoted(t *testing.T) {
 		}
 		node, setup := broken("", log).build(t)
 		live := examine(t, node, setup)
-		if replay := replayed(t, node, setup); !reflect.DeepEqual(live, replay) || strings.Contains(finding.List(live, ""), "hunter2") {
-			t.Fatalf("log %q gives\n%sand its capture\n%s", log, finding.List(live, ""), finding.List(replay, ""))
+		if replay := replayed(t, node, setup); !reflect.DeepEqual(live, replay) || strings.Contains(findingtest.List(live), "hunter2") {
+			t.Fatalf("log %q gives\n%sand its capture\n%s", log, findingtest.List(live), findingtest.List(replay))
 		}
 	}
 }

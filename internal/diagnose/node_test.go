@@ -136,7 +136,7 @@ func TestEachFaultIsNamedAlikeLiveAndInACapture(t *testing.T) {
 			live := examine(t, node, setup)
 			findingtest.Expect(t, live, s.want...)
 			if replay := replayed(t, node, setup); !reflect.DeepEqual(live, replay) {
-				t.Errorf("the node gives\n%sbut its capture gives\n%s", finding.List(live, ""), finding.List(replay, ""))
+				t.Errorf("the node gives\n%sbut its capture gives\n%s", findingtest.List(live), findingtest.List(replay))
 			}
 		})
 	}
@@ -162,13 +162,13 @@ func TestSoundMachinesYieldNothing(t *testing.T) {
 			findings := examine(t, node, standard())
 			findingtest.Expect(t, findings, want...)
 			if len(findings) != len(want) {
-				t.Errorf("some check did not run:\n%s", finding.List(findings, ""))
+				t.Errorf("some check did not run:\n%s", findingtest.List(findings))
 			}
 		})
 	}
 }
 
-func TestEveryCodeIsTriggeredAndDocumented(t *testing.T) {
+func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
 	var wanted []string
 	for _, s := range scenarios() {
 		wanted = append(wanted, s.want...)

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/instancetype"
+	"github.com/fabricwire/fabricwire/internal/terminal"
 )
 
 // Layer is a group of checks. Each rests on those before it.
@@ -45,20 +45,27 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	if len(layers) == 0 {
 		return report, nil
 	}
-	s, err := device.FromFS(fsys).Scan()
+	s, err := scan(fsys)
 	if err != nil {
 		return report, err
 	}
 	if slices.Contains(layers, HardwareLayer) {
-		report.Add(HardwareLayer, Hardware(s, Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}))
+		want := Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}
+		report.Add(HardwareLayer, slices.Concat(Hardware(s, want), neuronFaults(s, setup.Neuron)))
 	}
 	if slices.Contains(layers, HostLayer) {
 		report.Add(HostLayer, Host(fsys, s))
 	}
 	if slices.Contains(layers, RuntimeLayer) {
-		report.Add(RuntimeLayer, Runtime(fsys, s, setup))
+		report.Add(RuntimeLayer, runtimeLayer(fsys, s, setup))
 	}
 	return report, nil
+}
+
+func scan(fsys fs.FS) (device.Snapshot, error) {
+	host := device.FromFS(fsys)
+	host.IncludeNeuron()
+	return host.Scan()
 }
 
 // Add appends the next layer up.
@@ -74,7 +81,7 @@ func (r *Report) Add(layer Layer, findings []finding.Finding) {
 
 // Print writes the report for a person.
 func (r Report) Print(w io.Writer) error {
-	var out []byte
+	page := terminal.NewPage(w)
 	for _, layer := range r.Layers {
 		var findings []finding.Finding
 		for _, f := range r.Findings {
@@ -82,11 +89,11 @@ func (r Report) Print(w io.Writer) error {
 				findings = append(findings, f.Finding)
 			}
 		}
-		out = fmt.Appendf(out, "%s: %s\n%s", layer, finding.Summary(findings), finding.List(findings, "  "))
+		finding.Section(page, string(layer), findings)
 	}
 	if r.FirstBroken != "" {
-		out = fmt.Appendf(out, "\nThe first broken layer is %s.\n", r.FirstBroken)
+		page.Line()
+		page.Line(terminal.Text("The first broken layer is "), terminal.Bad.Of(string(r.FirstBroken)), terminal.Text("."))
 	}
-	_, err := w.Write(out)
-	return err
+	return page.Flush()
 }

@@ -18,13 +18,11 @@ func (s Setup) self() rival.Self {
 }
 
 // served returns the devices that the driver would offer.
-func (s Setup) served(fsys fs.FS) device.Snapshot {
-	host := device.FromFS(fsys)
+func (s Setup) served(all device.Snapshot) device.Snapshot {
 	if s.Neuron {
-		host.IncludeNeuron()
+		return all
 	}
-	snapshot, _ := host.Scan() // the hardware layer reports a failure
-	return snapshot
+	return all.Fabric()
 }
 
 // AskKubelet returns the setup with what only a live node can tell: the API that
@@ -35,7 +33,8 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources ext
 	}
 	self := setup.self()
 	self.Resources = resources
-	conflicts, err := self.Ask(ctx, node, setup.served(node))
+	all, _ := scan(node) // the hardware layer reports a failure
+	conflicts, err := self.Ask(ctx, node, setup.served(all))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		conflicts.Unknown = err.Error()
 	}
@@ -45,14 +44,14 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources ext
 	return setup
 }
 
-func secondAllocator(fsys fs.FS, setup Setup) []finding.Finding {
+func secondAllocator(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
 	const subject = "second allocator"
 	rivals, err := setup.self().Find(fsys)
 	conflicts := rival.Conflicts{Rivals: rivals}
 	if setup.Kubelet != nil {
 		conflicts = conflicts.Add(*setup.Kubelet)
 	}
-	host := setup.served(fsys)
+	host := setup.served(s)
 	findings := conflicts.Findings(host)
 	for _, r := range rivals {
 		// Nothing is withheld yet, but the cards of a broken node will be once it is mended.

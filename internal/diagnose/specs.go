@@ -20,7 +20,6 @@ import (
 const (
 	specLimit        = 16 << 20
 	standaloneVendor = "fabricwire.io"
-	nodeDir          = "/dev/infiniband/"
 )
 
 // pciName finds a device's name at the end of a CDI device's.
@@ -41,12 +40,14 @@ type specDevice struct {
 
 func isSpec(name string) bool { return path.Ext(name) == ".json" || path.Ext(name) == ".yaml" }
 
-// parseSpec leaves out all but RDMA nodes.
+// parseSpec leaves out all but RDMA and Neuron nodes.
 func parseSpec(data []byte) (s spec, err error) {
 	err = yaml.Unmarshal(data, &s)
 	for i := range s.Devices {
 		nodes := &s.Devices[i].Edits.Nodes
-		*nodes = slices.DeleteFunc(*nodes, func(n device.Node) bool { return !strings.HasPrefix(n.Path, nodeDir) })
+		*nodes = slices.DeleteFunc(*nodes, func(n device.Node) bool {
+			return !strings.HasPrefix(n.Path, "/dev/infiniband/") && !strings.HasPrefix(n.Path, "/dev/neuron")
+		})
 	}
 	s.Devices = slices.DeleteFunc(s.Devices, func(d specDevice) bool { return len(d.Edits.Nodes) == 0 })
 	return s, err

@@ -2,77 +2,76 @@
 package listing
 
 import (
-	"cmp"
-	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/terminal"
 )
+
+const noDevices = "No RDMA devices found."
 
 // Table prints a row for each device, then the skipped ones.
 func Table(w io.Writer, s device.Snapshot, wide bool) error {
-	var out strings.Builder
-	columns := 7
+	page := terminal.NewPage(w)
+	headings := []string{"NAME", "TYPE", "VERBS NAME", "NODE", "STATE", "PCIE ROOT", "NUMA"}
 	if wide {
-		columns = 13
+		headings = append(headings, "PCIE SWITCH", "DRIVER", "PCI ID", "GBPS", "FIRMWARE", "NETDEV")
 	}
-	rows := [][]string{{
-		"NAME", "TYPE", "VERBS NAME", "NODE", "STATE", "PCIE ROOT", "NUMA",
-		"PCIE SWITCH", "DRIVER", "PCI ID", "GBPS", "FIRMWARE", "NETDEV",
-	}}
+	var rows, skipped [][]terminal.Span
 	for _, d := range s.Devices {
 		rate := ""
 		if d.RateGbps > 0 {
 			rate = strconv.FormatFloat(d.RateGbps, 'f', -1, 64)
 		}
-		rows = append(rows, []string{
-			d.Name, string(d.Type), d.IBName, d.Nodes[0].Path, states(d), d.Root, numa(d.PCI),
-			d.Switch, d.KernelDriver, d.DeviceID, rate, d.Firmware, d.Netdev,
-		})
+		rows = append(rows, slices.Concat(
+			terminal.Normal.Each(d.Name, string(d.Type), d.IBName, d.Nodes[0].Path),
+			[]terminal.Span{states(d)},
+			terminal.Normal.Each(d.Root, numa(d.PCI), d.Switch, d.KernelDriver, d.DeviceID, rate, d.Firmware, d.Netdev),
+		))
 	}
-	if len(s.Devices) == 0 {
-		out.WriteString("No RDMA devices found.\n")
+	if rows == nil {
+		page.Line(terminal.Text(noDevices))
 	} else {
-		align(&out, rows, columns)
+		page.Table(headings, rows)
 	}
 	for _, d := range s.Devices {
 		if d.Warning != "" {
-			fmt.Fprintf(&out, "Warning: %s: %s\n", d.Name, text.Plain(d.Warning))
+			page.Line(terminal.Warning.Of("Warning"), terminal.Text(": %s: %s", d.Name, d.Warning))
 		}
 	}
-	if len(s.Skipped) > 0 {
-		rows = [][]string{{"SKIPPED", "VERBS NAME", "REASON"}}
-		for _, skipped := range s.Skipped {
-			rows = append(rows, []string{skipped.Name, skipped.IBName, skipped.Reason})
-		}
-		out.WriteString("\n")
-		align(&out, rows, 3)
+	for _, d := range s.Skipped {
+		skipped = append(skipped, append(terminal.Normal.Each(d.Name, d.IBName), styleOf(d).Of(d.Reason)))
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	if skipped != nil {
+		page.Line()
+		page.Table([]string{"SKIPPED", "VERBS NAME", "REASON"}, skipped)
+	}
+	return page.Flush()
 }
 
-func align(out *strings.Builder, rows [][]string, columns int) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i := range row {
-			row[i] = cmp.Or(text.Plain(row[i]), "-")
-		}
-		_, _ = fmt.Fprintln(table, strings.Join(row[:columns], "\t"))
+func styleOf(d device.Skipped) terminal.Style {
+	if d.Faulty() {
+		return terminal.Bad
 	}
-	_ = table.Flush()
+	return terminal.Normal
 }
 
-func states(d device.Device) string {
+func states(d device.Device) terminal.Span {
 	var words []string
+	style := terminal.Good
 	for _, port := range d.Ports {
 		words = append(words, strings.ToLower(port.State))
+		if !port.Active() {
+			style = terminal.Warning
+		}
 	}
-	return strings.Join(words, ",")
+	if !d.Up() {
+		style = terminal.Bad
+	}
+	return style.Of(strings.Join(words, ","))
 }
 
 func numa(pci device.PCI) string {

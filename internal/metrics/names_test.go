@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/referencetest"
 )
 
 // everyCounter is a card that has all counters.
@@ -61,19 +62,26 @@ func TestRulesDashboardAndDocsNameOnlyWhatIsServed(t *testing.T) {
 	}
 }
 
-func TestEveryMetricIsDocumented(t *testing.T) {
-	docs := read(t, "docs/metrics.md")
-	for _, match := range regexp.MustCompile(`# TYPE (fabricwire_\w+)`).FindAllStringSubmatch(fullPage(t), -1) {
-		if !strings.Contains(docs, "`"+match[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", match[1])
-		}
+func TestReferenceListsEveryMetric(t *testing.T) {
+	files := map[string][]string{}
+	for _, row := range counterTable {
+		files["fabricwire_"+row.metric+"_total"] = strings.Fields(row.files)
 	}
-}
-
-func TestTheDriversOwnFaultsAreDocumented(t *testing.T) {
-	for _, code := range []string{health.PortDown, health.Lost, health.Unresponsive, health.Flapping} {
-		if !strings.Contains(read(t, "docs/troubleshooting.md"), "\n| `"+code+"` |") {
-			t.Errorf("docs/troubleshooting.md lacks %s", code)
+	var own, counters [][]string
+	for _, family := range regexp.MustCompile(`# HELP (fabricwire_\w+) (.*)\n# TYPE \w+ (\w+)\n(.*)`).FindAllStringSubmatch(fullPage(t), -1) {
+		name, help, kind, sample := family[1], family[2], family[3], family[4]
+		if files[name] != nil {
+			counters = append(counters, []string{referencetest.Code(name), referencetest.Code(files[name]...), help})
+			continue
 		}
+		var labels []string
+		for _, label := range regexp.MustCompile(`(\w+)="`).FindAllStringSubmatch(sample, -1) {
+			if label[1] != "le" {
+				labels = append(labels, label[1])
+			}
+		}
+		own = append(own, []string{referencetest.Code(name), kind, referencetest.Code(labels...), help})
 	}
+	referencetest.Section(t, "Metrics", referencetest.Table([]string{"Metric", "Type", "Labels", "Meaning"}, own))
+	referencetest.Section(t, "Hardware counters", referencetest.Table([]string{"Metric", "Kernel's names", "Meaning"}, counters))
 }

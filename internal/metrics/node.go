@@ -35,12 +35,12 @@ type Holder struct{ Namespace, Pod, Claim string }
 
 var (
 	readyDesc   = prometheus.NewDesc("fabricwire_ready", "1 if the kubelet is connected and devices are published.", nil, nil)
-	nriDesc     = prometheus.NewDesc("fabricwire_nri_connected", "1 if the NRI plugin is connected to the container runtime.", nil, nil)
-	devicesDesc = prometheus.NewDesc("fabricwire_devices", "Devices by state: free, allocated or unhealthy.", []string{"type", "state"}, nil)
-	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "A device's names and place.", []string{"device", "type", "ib_name", "pci_address", "pcie_root"}, nil)
+	nriDesc     = prometheus.NewDesc("fabricwire_nri_connected", "1 if the NRI plugin is connected to the container runtime; absent without NRI.", nil, nil)
+	devicesDesc = prometheus.NewDesc("fabricwire_devices", "Devices by state: free, allocated or unhealthy. A held device that fails is unhealthy.", []string{"type", "state"}, nil)
+	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "1 for each device, with its names and place.", []string{"device", "type", "ib_name", "pci_address", "pcie_root"}, nil)
 	faultDesc   = prometheus.NewDesc("fabricwire_device_unhealthy", "1 for a device that is kept from new claims, with the code of its fault.", []string{"device", "type", "reason"}, nil)
-	holderDesc  = prometheus.NewDesc("fabricwire_device_holder", "1 for each pod that holds a device.", slices.Concat(deviceLabels, []string{"claim"}), nil)
-	stalledDesc = prometheus.NewDesc("fabricwire_device_counters_stalled", "1 if the device's counters did not come in time for this scrape.", []string{"device", "type"}, nil)
+	holderDesc  = prometheus.NewDesc("fabricwire_device_holder", "1 for each pod that holds a device, admin access apart.", slices.Concat(deviceLabels, []string{"claim"}), nil)
+	stalledDesc = prometheus.NewDesc("fabricwire_device_counters_stalled", "1 if the device's counters did not come within "+readTimeout.String()+" in this scrape.", []string{"device", "type"}, nil)
 	rateDesc    = prometheus.NewDesc("fabricwire_port_rate_bytes_per_second", "The port's link rate.", []string{"device", "type", "port"}, nil)
 )
 

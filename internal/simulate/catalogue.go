@@ -157,7 +157,7 @@ func p6() Machine {
 
 // infiniband has enough cards for mlx5_1 to stand beside mlx5_11.
 func infiniband() Machine {
-	m := Machine{Modelled: true, RDMACM: true}
+	m := Machine{RDMACM: true}
 	for i := range 4 {
 		root := 0x10 + 0x20*i
 		at := func(port int) Function { return behindSwitch(root, port, root+3+port, i/2) }
@@ -174,7 +174,7 @@ func infiniband() Machine {
 
 // roce has both kinds of dual-port card: one function for each port, and one for both.
 func roce() Machine {
-	m := Machine{Modelled: true, RDMACM: true}
+	m := Machine{RDMACM: true}
 	port := func(netdev, rate string) Port {
 		return Port{LinkLayer: "Ethernet", State: active, Rate: rate, Netdev: netdev}
 	}

@@ -13,9 +13,7 @@ import (
 // Machine is the hardware of one host.
 type Machine struct {
 	Name string
-	// Modelled is true if the layout is plausible rather than captured.
-	Modelled bool
-	NICs     []NIC
+	NICs []NIC
 	// Others are the PCI functions with no verbs device, accelerators among them.
 	Others []Function
 	// Neurons is the number of /dev/neuronN nodes.

@@ -17,7 +17,6 @@ func (m *Machine) addNeuron(f Function, id uint32) {
 	f.Vendor, f.Device, f.Class, f.Driver = amazon, id, 0x088000, "neuron-driver"
 	m.Others = append(m.Others, f)
 	m.Neurons++
-	m.Modelled = true
 }
 
 func inf1() Machine {

@@ -2,9 +2,11 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -20,6 +22,22 @@ func Plain(s string) string {
 			out.WriteString(quoted[1 : len(quoted)-1])
 		}
 		s = s[size:]
+	}
+	return out.String()
+}
+
+// PlainJSON returns the same JSON with the control characters that encoding/json
+// lets through, such as the one-character CSI, written as escapes.
+func PlainJSON(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if r == '\n' || unicode.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
 	}
 	return out.String()
 }

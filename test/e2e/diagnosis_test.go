@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/finding/findingtest"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -57,7 +58,7 @@ func (o outcome) expect(t *testing.T, codes string, ignore ...string) {
 		}
 	}
 	if strings.Join(got, " ") != codes {
-		t.Errorf("want %q, got:\n%s", codes, finding.List(o.Findings, ""))
+		t.Errorf("want %q, got:\n%s", codes, findingtest.List(o.Findings))
 	}
 }
 

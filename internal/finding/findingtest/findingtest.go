@@ -1,10 +1,9 @@
 // Package findingtest keeps a package's findings, its tests and the
-// troubleshooting page in step.
+// reference page in step.
 package findingtest
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,13 +12,21 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/referencetest"
+	"github.com/fabricwire/fabricwire/internal/terminal"
 )
 
-var (
-	row = regexp.MustCompile("(?m)^\\| `([a-z0-9-]+)` \\| ([a-z, ]+) \\|")
-	// codeLike also matches a few strings that are no codes, which callers name.
-	codeLike = regexp.MustCompile(`"([a-z]+(?:-[a-z]+)+)"`)
-)
+// codeLike also matches a few strings that are no codes, which callers name.
+var codeLike = regexp.MustCompile(`"([a-z]+(?:-[a-z]+)+)"`)
+
+// List returns findings as a command prints them.
+func List(findings []finding.Finding) string {
+	var out strings.Builder
+	page := terminal.NewPage(&out)
+	finding.Section(page, "findings", findings)
+	_ = page.Flush()
+	return out.String()
+}
 
 // Expect compares findings, apart from checks that did not run, with want. Each
 // of want is "severity code", then optionally ": " and words of its message, place or fix.
@@ -29,43 +36,30 @@ func Expect(t *testing.T, findings []finding.Finding, want ...string) {
 	got := slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Code == finding.NotCheckedCode && !wantsUnchecked })
 	if !slices.EqualFunc(got, want, func(f finding.Finding, w string) bool {
 		head, words, _ := strings.Cut(w, ": ")
-		return head == fmt.Sprint(f.Severity, " ", f.Code) && f.Fix != "" && strings.Contains(finding.List([]finding.Finding{f}, ""), words)
+		return head == fmt.Sprint(f.Severity, " ", f.Code) && f.Fix != "" && strings.Contains(List([]finding.Finding{f}), words)
 	}) {
-		t.Errorf("got:\n%swant:\n  %s", finding.List(findings, "  "), strings.Join(want, "\n  "))
+		t.Errorf("got:\n%swant:\n  %s", List(findings), strings.Join(want, "\n  "))
 	}
 }
 
-// Documented checks the rows under a heading of the troubleshooting page against
-// wanted, the expectations that the package's tests pass to [Expect], and against
-// the codes in the package's source.
+// Documented gives the reference a row under heading for each code in wanted, the
+// expectations that the package's tests pass to [Expect], and checks that the
+// package's source has no other code.
 func Documented(t *testing.T, heading string, wanted []string, notCodes ...string) {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/troubleshooting.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	documented, triggered := map[string]bool{}, map[string]bool{}
-	for _, match := range row.FindAllStringSubmatch(section, -1) {
-		for severity := range strings.SplitSeq(match[2], ", ") {
-			documented[severity+" "+match[1]] = true
+	triggered := map[string][]string{}
+	for _, severity := range []finding.Severity{finding.Error, finding.Warning, finding.Info} {
+		for _, w := range wanted {
+			head, _, _ := strings.Cut(w, ": ")
+			if code, is := strings.CutPrefix(head, string(severity)+" "); is && !slices.Contains(triggered[code], string(severity)) {
+				triggered[code] = append(triggered[code], string(severity))
+			}
 		}
 	}
-	for _, w := range wanted {
-		head, _, _ := strings.Cut(w, ": ")
-		triggered[head] = true
+	for code, severities := range triggered {
+		triggered[code] = []string{strings.Join(severities, ", ")}
 	}
-	for head := range triggered {
-		if !documented[head] {
-			t.Errorf("%q has no row under %q", head, heading)
-		}
-	}
-	for head := range documented {
-		if !triggered[head] {
-			t.Errorf("no test triggers %q", head)
-		}
-	}
+	referencetest.Glossary(t, heading, triggered)
 	files, _ := filepath.Glob("*.go")
 	for _, file := range slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 		source, err := os.ReadFile(file)
@@ -73,8 +67,7 @@ func Documented(t *testing.T, heading string, wanted []string, notCodes ...strin
 			t.Fatal(err)
 		}
 		for _, match := range codeLike.FindAllStringSubmatch(string(source), -1) {
-			known := slices.ContainsFunc(slices.Collect(maps.Keys(triggered)), func(head string) bool { return strings.HasSuffix(head, " "+match[1]) })
-			if !known && !slices.Contains(notCodes, match[1]) {
+			if triggered[match[1]] == nil && !slices.Contains(notCodes, match[1]) {
 				t.Errorf("%s has the code %s, which no test triggers", file, match[0])
 			}
 		}

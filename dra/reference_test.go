@@ -1,0 +1,39 @@
+package dra
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/referencetest"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+func TestReferenceListsEveryAttribute(t *testing.T) {
+	examples := map[string][]string{}
+	// Between them, these have every attribute. The first to have one gives its example.
+	for _, name := range []string{"p4d.24xlarge", "trn2.48xlarge", "roce"} {
+		machine, _ := simulate.Lookup(name)
+		host, err := device.FromFS(machine.FS()).Scan()
+		must(t, err)
+		states := []health.State{{Device: host.Devices[0]}}
+		pool := buildSlices(states, true)
+		addDRANETAttributes(pool, states)
+		for name, value := range pool[0].Devices[0].Attributes {
+			var kind, example string
+			switch {
+			case value.IntValue != nil:
+				kind, example = "int", fmt.Sprint(*value.IntValue)
+			case value.BoolValue != nil:
+				kind, example = "bool", fmt.Sprint(*value.BoolValue)
+			default:
+				kind, example = "string", *value.StringValue
+			}
+			if examples[string(name)] == nil {
+				examples[string(name)] = []string{kind, referencetest.Code(example)}
+			}
+		}
+	}
+	referencetest.Glossary(t, "Attributes", examples)
+}
