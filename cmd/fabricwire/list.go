@@ -2,7 +2,6 @@ package main
 
 import (
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/listing"
 )
@@ -25,11 +24,7 @@ func newListCommand() *cobra.Command {
 			case "json":
 				return printJSON(out, snapshot)
 			case "yaml":
-				data, err := yaml.Marshal(snapshot)
-				if err == nil {
-					_, err = out.Write(data)
-				}
-				return err
+				return printYAML(out, snapshot)
 			case "tree":
 				return listing.Tree(out, snapshot)
 			}

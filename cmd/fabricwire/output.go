@@ -1,9 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/text"
 )
@@ -17,6 +20,19 @@ func printJSON[T any](w io.Writer, value T) error {
 		return err
 	}
 	_, err := io.WriteString(w, text.PlainJSON(encoded.String()))
+	return err
+}
+
+// printYAML goes through printJSON, since YAML's parser refuses control characters as they are.
+func printYAML[T any](w io.Writer, value T) error {
+	var encoded bytes.Buffer
+	if err := printJSON(&encoded, value); err != nil {
+		return err
+	}
+	data, err := yaml.JSONToYAML(encoded.Bytes())
+	if err == nil {
+		_, err = w.Write(data)
+	}
 	return err
 }
 

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -31,12 +30,11 @@ func Plain(s string) string {
 func PlainJSON(encoded string) string {
 	var out strings.Builder
 	for _, r := range encoded {
-		if r == '\n' || unicode.IsPrint(r) {
+		// Terminals obey nothing beyond the basic plane.
+		if r == '\n' || r > 0xffff || unicode.IsPrint(r) {
 			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
+		} else {
+			fmt.Fprintf(&out, `\u%04x`, r)
 		}
 	}
 	return out.String()

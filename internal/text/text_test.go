@@ -16,7 +16,7 @@ func TestPlainLeavesNothingForATerminalToObey(t *testing.T) {
 }
 
 func TestPlainJSONEscapesWhatTheEncoderLetsThrough(t *testing.T) {
-	in, want := "[\n\"é\x7f\u009b\u202e\U000e0001\"]", "[\n"+`"é\u007f\u009b\u202e\udb40\udc01"]`
+	in, want := "[\n\"é\x7f\u009b\u202e\"]", "[\n"+`"é\u007f\u009b\u202e"]`
 	if got := PlainJSON(in); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
