@@ -20,7 +20,7 @@ const logRecheck = 30 * time.Second
 // healthFixes are for the faults that take more than one snapshot to see.
 var healthFixes = map[string]string{
 	health.Lost:         "Look for the card's errors in `dmesg`; reboot or replace the node.",
-	health.Unresponsive: "Look for the card's errors in `dmesg`; replace the node if this lasts.",
+	health.Unresponsive: "Look for the card's errors in `dmesg`; bind the efa driver to it again, or reboot or replace the node.",
 	health.Flapping:     "Check the card and its link; replace the node if this lasts.",
 }
 
