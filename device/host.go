@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/slow"
 )
 
 // Host is a source of snapshots. It is safe for concurrent use.
@@ -23,11 +25,14 @@ type Host struct {
 	neuron bool
 	// stale asks Watch for a scan.
 	stale chan struct{}
-	// readTimeout is how long one device may take to read.
-	readTimeout time.Duration
 
-	// hung holds the verbs names whose last read has not returned.
-	hung sync.Map
+	// reads, answers and late are by sysfs directory: the reads that are running,
+	// what the last scan was told, and the reads that a scan has not waited for.
+	reads   slow.Reads[answer]
+	answers atomic.Pointer[map[string]answer]
+	late    sync.Map
+	// vpds are the running reads of vital product data, by PCI address.
+	vpds slow.Reads[vpd]
 	// managers caches, by PCI address, whether a function manages NVLink.
 	managers sync.Map
 	// crowded holds the names that have fitted several verbs devices at once.
@@ -43,13 +48,9 @@ func Open(dir string) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open host root: %w", err)
 	}
-	fsys := os.DirFS(dir)
-	if dir != "/" {
-		root, err := os.OpenRoot(dir)
-		if err != nil {
-			return nil, fmt.Errorf("open host root: %w", err)
-		}
-		fsys = root.FS()
+	fsys, err := hostfs.OpenRoot(dir)
+	if err != nil {
+		return nil, fmt.Errorf("open host root: %w", err)
 	}
 	if _, err := fs.Stat(fsys, "sys"); err != nil {
 		// It would pass for a host without devices, and cost a good spec its place.
@@ -68,7 +69,7 @@ func Open(dir string) (*Host, error) {
 // [fs.ReadLinkFS]. A regular file may stand for a device node, either empty or
 // holding "major:minor".
 func FromFS(fsys fs.FS) *Host {
-	return &Host{fsys: fsys, stale: make(chan struct{}, 1), readTimeout: 5 * time.Second}
+	return &Host{fsys: fsys, stale: make(chan struct{}, 1)}
 }
 
 // FS returns the host's files, named without a leading slash.

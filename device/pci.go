@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/fabricwire/fabricwire/internal/hostfs"
 )
@@ -139,7 +140,7 @@ func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
 		failure = faultf(UverbsMissing, "the %s driver has registered no verbs device for it", driver)
 	}
 	if kind == InfiniBand && failure.code != PassedThrough {
-		if manager, _ := h.managesNVLink(pci.Address, dir); manager {
+		if manager, _ := h.managesNVLink(pci.Address, dir, readTimeout); manager {
 			failure = nvlinkFault
 		}
 	}
@@ -148,18 +149,30 @@ func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
 
 // managesNVLink looks for the mark that NVIDIA puts in the vital product data of
 // such functions. Only root may read it, and reading is slow, so it is read once.
-func (h *Host) managesNVLink(address, dir string) (bool, error) {
+func (h *Host) managesNVLink(address, dir string, patience time.Duration) (bool, error) {
 	if known, ok := h.managers.Load(address); ok {
 		return known == true, nil
 	}
-	vpd, err := hostfs.Bytes(h.fsys, dir+"/vpd", vpdLimit)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+	read := h.vpds.Start(address, func() vpd {
+		data, err := hostfs.Bytes(h.fsys, dir+"/vpd", vpdLimit)
+		if errors.Is(err, fs.ErrNotExist) {
+			return vpd{}
+		}
+		manager := bytes.Contains(data, []byte("SW_MNG"))
+		if err == nil {
+			h.managers.Store(address, manager)
+		}
+		return vpd{manager, err}
+	})
+	result, ok := read.Within(patience)
+	if !ok {
+		return false, errors.New("its vital product data did not come in time")
 	}
-	if err != nil {
-		return false, err
-	}
-	manager := bytes.Contains(vpd, []byte("SW_MNG"))
-	h.managers.Store(address, manager)
-	return manager, nil
+	return result.manager, result.err
+}
+
+// vpd is what a function's vital product data says.
+type vpd struct {
+	manager bool
+	err     error
 }

@@ -3,11 +3,9 @@ package device
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/fabricwire/fabricwire/internal/hostfs"
 	"github.com/fabricwire/fabricwire/internal/instancetype"
@@ -41,17 +39,29 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 		RDMACM:         h.readRDMACM(),
 		ExclusiveNetns: hostfs.Optional(h.fsys, "sys/module/ib_core/parameters/netns_mode") == "N",
 	}
-	nodes := h.indexNodes()
-	seen := map[string]bool{}
 	devices, faults := make([]Device, len(ibNames)), make([]*fault, len(ibNames))
 	for i, ibName := range ibNames {
-		devices[i], faults[i] = h.readWithTimeout(ibName, nodes)
-		if seen[devices[i].Name] {
-			h.crowded.Store(devices[i].Name, true)
+		devices[i], faults[i] = h.identify(ibName)
+	}
+	h.describeAll(devices, faults)
+	nodes := h.indexNodes()
+	seen, usable := map[string]bool{}, map[string]bool{}
+	for _, d := range devices {
+		if seen[d.Name] = true; len(nodes.uverbs[d.IBName]) > 0 {
+			if usable[d.Name] {
+				h.crowded.Store(d.Name, true)
+			}
+			usable[d.Name] = true
 		}
-		seen[devices[i].Name] = true
 	}
 	for i, d := range devices {
+		// A ConnectX-8 has a second verbs device on its function, for subnet management, which never has a uverbs node.
+		if usable[d.Name] && len(nodes.uverbs[d.IBName]) == 0 && (len(nodes.umad[d.IBName]) > 0 || h.distinctName(d) == d.Name) {
+			continue
+		}
+		if faults[i] == nil {
+			faults[i] = h.attachNodes(&d, nodes)
+		}
 		if d.Name = h.distinctName(d); faults[i] == nil && d.Address != "" {
 			h.served.Store(d.Name, d.Type)
 		}
@@ -88,34 +98,6 @@ func faultf(code SkipCode, format string, args ...any) *fault {
 	return &fault{code, fmt.Sprintf(format, args...)}
 }
 
-// readWithTimeout keeps a card that does not answer from hiding the others. A
-// blocked sysfs read cannot be cancelled, so it is left running, and the device
-// is not read again until it returns.
-func (h *Host) readWithTimeout(ibName string, nodes nodeIndex) (Device, *fault) {
-	d, failure := h.identify(ibName)
-	if failure != nil {
-		return d, failure
-	}
-	timedOut := faultf(Unreadable, "its sysfs files did not answer within %s", h.readTimeout)
-	if _, hung := h.hung.Load(ibName); hung {
-		return d, timedOut
-	}
-	full, done := d, make(chan *fault, 1)
-	go func() { done <- h.describe(&full, nodes) }()
-	select {
-	case failure := <-done:
-		return full, failure
-	case <-time.After(h.readTimeout):
-		h.hung.Store(ibName, true)
-		go func() {
-			<-done
-			h.hung.Delete(ibName)
-			h.askForScan()
-		}()
-		return d, timedOut
-	}
-}
-
 // identify reads what the kernel answers without asking the card.
 func (h *Host) identify(ibName string) (Device, *fault) {
 	d := Device{Name: label("verbs-" + ibName), IBName: ibName}
@@ -124,7 +106,7 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 		dir = target
 	}
 	d.SysPath = "/" + dir
-	if _, err := fs.ReadDir(h.fsys, dir); err != nil {
+	if _, err := hostfs.Names(h.fsys, dir); err != nil {
 		return d, faultf(Unreadable, "%v", err)
 	}
 	// Only soft-RoCE has this file. Older kernels hang such a device below its
@@ -160,7 +142,7 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 }
 
 // describe completes an identified device. Its reads can reach the card.
-func (h *Host) describe(d *Device, nodes nodeIndex) *fault {
+func (h *Host) describe(d *Device) *fault {
 	dir := d.SysPath[1:]
 	var err error
 	if d.Ports, err = h.readPorts(dir); err != nil {
@@ -178,7 +160,7 @@ func (h *Host) describe(d *Device, nodes nodeIndex) *fault {
 			}
 		}
 		if d.Type == InfiniBand {
-			manager, err := h.managesNVLink(d.Address, function)
+			manager, err := h.managesNVLink(d.Address, function, forever)
 			if manager {
 				return nvlinkFault
 			}
@@ -187,7 +169,7 @@ func (h *Host) describe(d *Device, nodes nodeIndex) *fault {
 			}
 		}
 	}
-	return h.attachNodes(d, nodes)
+	return nil
 }
 
 func classify(linkLayer, nodeType string) Type {

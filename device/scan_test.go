@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"testing"
 	"testing/fstest"
-	"time"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
 )
@@ -307,9 +306,7 @@ func TestRandomDamageNeverGivesADeviceAnotherCardsNode(t *testing.T) {
 				files[name] = &fstest.MapFile{Mode: old.Mode, Data: []byte(junk[r.IntN(len(junk))])}
 			}
 		}
-		h := FromFS(files)
-		h.readTimeout = time.Minute
-		s, seen := scan(t, h), map[string]bool{}
+		s, seen := scan(t, FromFS(files)), map[string]bool{}
 		for _, d := range s.Devices {
 			if !dnsLabel.MatchString(d.Name) || seen[d.Name] || d.Nodes[0].String() != own[d.IBName] {
 				t.Fatalf("seed %d: bad device %+v", seed, d)

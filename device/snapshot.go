@@ -137,11 +137,12 @@ func (n Node) String() string { return fmt.Sprintf("%s (%d:%d)", n.Path, n.Major
 
 // Find returns the usable device with that Name.
 func (s Snapshot) Find(name string) (Device, bool) {
-	i := slices.IndexFunc(s.Devices, func(d Device) bool { return d.Name == name })
-	if i < 0 {
-		return Device{}, false
+	for i := range s.Devices {
+		if s.Devices[i].Name == name {
+			return s.Devices[i], true
+		}
 	}
-	return s.Devices[i], true
+	return Device{}, false
 }
 
 // Offered returns s as it should be offered to new users, given what was on

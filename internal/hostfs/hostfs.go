@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/natural"
@@ -18,19 +19,24 @@ const attributeLimit = 64 << 10
 
 // Bytes reads a file and refuses one longer than limit.
 func Bytes(fsys fs.FS, name string, limit int64) ([]byte, error) {
-	f, err := fsys.Open(name)
+	f, err := openFile(fsys, name)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if err != nil {
-		return nil, err
+	// A scan reads a thousand attributes of a few bytes, and io.ReadAll starts at 512.
+	data := make([]byte, 0, 32)
+	for int64(len(data)) <= limit {
+		data = slices.Grow(data, 1)
+		n, err := f.Read(data[len(data):cap(data)])
+		data = data[:len(data)+n]
+		if errors.Is(err, io.EOF) && int64(len(data)) <= limit {
+			return data, nil
+		} else if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
 	}
-	if int64(len(data)) > limit {
-		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("longer than %d bytes", limit)}
-	}
-	return data, nil
+	return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("longer than %d bytes", limit)}
 }
 
 // Attribute reads a sysfs attribute without its surrounding white space.
@@ -61,13 +67,9 @@ func Target(fsys fs.FS, name string) (string, error) {
 // List returns the names in a directory in natural order. A directory that does
 // not exist is empty.
 func List(fsys fs.FS, dir string) ([]string, error) {
-	entries, err := fs.ReadDir(fsys, dir)
+	names, err := Names(fsys, dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
 	}
 	natural.Sort(names)
 	return names, err

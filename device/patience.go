@@ -1,0 +1,76 @@
+package device
+
+import (
+	"time"
+
+	"github.com/fabricwire/fabricwire/internal/slow"
+)
+
+const (
+	// readTimeout is how long a card may take to answer before it counts as unreadable.
+	readTimeout = 5 * time.Second
+	// readPatience is how long a scan waits for a card that has answered before.
+	// Until readTimeout its last answer then stands, so it delays no news of the others.
+	readPatience = 250 * time.Millisecond
+	// forever is for a read within one that is timed already.
+	forever = 100 * 365 * 24 * time.Hour
+)
+
+// answer is a device after the reads that can reach its card.
+type answer struct {
+	Device
+	failure *fault
+}
+
+// describeAll asks all cards at once, and completes the devices that have no fault yet.
+func (h *Host) describeAll(devices []Device, faults []*fault) {
+	reads := make([]*slow.Read[answer], len(devices))
+	for i, d := range devices {
+		if faults[i] != nil {
+			continue
+		}
+		reads[i] = h.reads.Start(d.SysPath, func() answer {
+			failure := h.describe(&d)
+			return answer{d, failure}
+		})
+	}
+	var earlier map[string]answer
+	if last := h.answers.Load(); last != nil {
+		earlier = *last
+	}
+	answers := make(map[string]answer, len(devices))
+	for i, read := range reads {
+		if read == nil {
+			continue
+		}
+		d := devices[i]
+		a, ok := read.Within(readPatience)
+		if !ok {
+			if a, ok = earlier[d.SysPath]; !ok || a.Name != d.Name || time.Since(read.Began) >= readTimeout {
+				a, ok = read.Within(readTimeout)
+			}
+			h.followUp(d.SysPath, read)
+		}
+		if !ok {
+			faults[i] = faultf(Unreadable, "its sysfs files did not answer within %s", readTimeout)
+			continue
+		}
+		answers[d.SysPath], devices[i], faults[i] = a, a.Device, a.failure
+	}
+	h.answers.Store(&answers)
+}
+
+// followUp asks for a scan when a late read times out, and when it returns.
+func (h *Host) followUp(key string, read *slow.Read[answer]) {
+	if _, followed := h.late.LoadOrStore(key, true); followed {
+		return
+	}
+	go func() {
+		if _, ok := read.Within(readTimeout); !ok {
+			h.askForScan()
+			<-read.Done()
+		}
+		h.late.Delete(key)
+		h.askForScan()
+	}()
+}
