@@ -52,7 +52,7 @@ func decode(data []byte, uid, bootID string) (*Grant, error) {
 		return nil, err
 	}
 	incomplete := func(h Holding) bool { return h.Device == "" || h.Request == "" }
-	if s.UID != uid || s.Namespace == "" || s.Name == "" || slices.ContainsFunc(s.Holdings, incomplete) {
+	if s.UID != uid || s.Namespace == "" || s.Name == "" || len(s.Holdings) == 0 || slices.ContainsFunc(s.Holdings, incomplete) {
 		return nil, errors.New("it does not describe this claim")
 	}
 	return &s.Grant, nil

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -130,7 +131,7 @@ func (l *Ledger) load(name string) error {
 		g, err = decode(data, uid, l.bootID)
 	}
 	switch {
-	case errors.Is(err, errOtherBoot):
+	case errors.Is(err, errOtherBoot), err != nil && !errors.Is(err, errNewer) && predatesBoot(path):
 		return os.Remove(path)
 	case errors.Is(err, errNewer):
 		return fmt.Errorf("%s: %w", path, err)
@@ -140,6 +141,13 @@ func (l *Ledger) load(name string) error {
 		l.grants[uid] = g
 	}
 	return nil
+}
+
+// predatesBoot tells a file that a power cut left empty, boot id and all.
+func predatesBoot(path string) bool {
+	var uptime unix.Timespec
+	info, err := os.Stat(path)
+	return err == nil && unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) == nil && time.Since(info.ModTime()) > time.Duration(uptime.Nano())
 }
 
 // Get returns a claim's grant, or nil.

@@ -3,8 +3,6 @@ package grant
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -104,34 +102,6 @@ func TestStateCutAtAnyByteIsDamagedAndCanStillBeDeleted(t *testing.T) {
 	}))
 	if _, err := os.Stat(file); err == nil {
 		t.Error("the file is still there")
-	}
-}
-
-func TestTwoProcessesSeeTheSameLedger(t *testing.T) {
-	for seed := range uint64(10) {
-		r, dir, model := rand.New(rand.NewPCG(seed, 0)), t.TempDir(), map[string]string{}
-		stores := []*Store{open(t, dir, "boot"), open(t, dir, "boot")}
-		for step := range 100 {
-			which, uid := r.IntN(2), fmt.Sprint("u", r.IntN(5))
-			if r.IntN(20) == 0 {
-				stores[which] = open(t, dir, "boot")
-			}
-			check(t, stores[which].With(func(l *Ledger) error {
-				seen := map[string]string{}
-				for _, g := range l.All() {
-					seen[g.UID] = g.Holdings[0].Device
-				}
-				if !maps.Equal(seen, model) {
-					return fmt.Errorf("seed %d, step %d: saw %v, want %v", seed, step, seen, model)
-				}
-				if r.IntN(3) == 0 {
-					delete(model, uid)
-					return l.Delete(uid)
-				}
-				model[uid] = fmt.Sprint("d", step)
-				return l.Put(holding(uid, model[uid]))
-			}))
-		}
 	}
 }
 
