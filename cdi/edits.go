@@ -23,8 +23,6 @@ type Edits struct {
 	// Memlock is RLIMIT_MEMLOCK in bytes, or 0 to keep the runtime's. A spec has
 	// no field for it.
 	Memlock uint64
-	// ViaNRI is true if no spec carries these edits, so none can be out of date.
-	ViaNRI bool
 }
 
 // Mount is a bind mount from the host.

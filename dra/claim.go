@@ -73,6 +73,8 @@ func podsOf(claim *resourceapi.ResourceClaim) []grant.Pod {
 	return pods
 }
 
+// termsFor applies a configuration that names no request to all of them. The schedulers
+// of 1.34.0 and 1.34.1 write every class's that way, even in a claim that mixes classes.
 func (d *Driver) termsFor(h grant.Holding, configs []resourceapi.DeviceAllocationConfiguration) (grant.Terms, error) {
 	var class, claim grant.Config
 	for _, c := range configs {

@@ -7,10 +7,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,22 +21,16 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/events"
+	"github.com/fabricwire/fabricwire/internal/agent"
 	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/inventory"
-	"github.com/fabricwire/fabricwire/internal/report"
 	"github.com/fabricwire/fabricwire/internal/rival"
-	"github.com/fabricwire/fabricwire/internal/rlimit"
-	"github.com/fabricwire/fabricwire/nri"
 )
 
 // Options configure a Driver. Paths are the same in the driver's container as on the host.
 type Options struct {
 	Host   *device.Host
 	Client kubernetes.Interface
-	// Reporter, if set, is given the faults that keep this node's devices from use.
-	Reporter *report.Reporter
 
 	DriverName, NodeName string
 	// PodUID tells this process from the other one during a rolling update.
@@ -59,7 +53,7 @@ type Options struct {
 	// It looks for device plugins in DevicePluginDir, and among those that serve Resources.
 	TakeoverDelay   time.Duration
 	DevicePluginDir string
-	Resources       extended.Resources
+	Resources       ResourceNames
 	// Retire offers nothing. The driver only serves the claims of an earlier one, and stops when they are gone.
 	Retire bool
 
@@ -68,31 +62,37 @@ type Options struct {
 	MountProfiles map[string][]cdi.Mount
 }
 
+// ResourceNames are the extended resources under which a device plugin would
+// offer each class of device, such as vpc.amazonaws.com/efa. Any may be empty.
+type ResourceNames struct{ EFA, RDMA, Neuron string }
+
+func (n ResourceNames) byClass() extended.Resources {
+	all := extended.Resources{extended.EFA: n.EFA, extended.RDMA: n.RDMA, extended.Neuron: n.Neuron}
+	maps.DeleteFunc(all, func(_ extended.Class, name string) bool { return name == "" })
+	return all
+}
+
 // Driver is a running plugin.
 type Driver struct {
 	options Options
 	layout  layout
 	policy  grant.Policy
 
-	store     *grant.Store
-	inventory *inventory.Inventory
-	events    *events.Recorder
-	pods      *podCache
-	memlock   *rlimit.Guard
-	kubelet   *registration
-	helper    *kubeletplugin.Helper
+	agent *agent.Agent
+	store *grant.Store
+	// metadata and orphans, which tells since when a damaged claim has been gone, belong to the store's lock.
+	metadata metadataWriter
+	orphans  map[string]time.Time
+	pods     *podCache
+	kubelet  *registration
+	helper   *kubeletplugin.Helper
 	// statuses is nil without ClaimStatus.
-	statuses statusQueue
-	// runtime is nil without NRI.
-	runtime   *nri.Plugin
+	statuses  *statusQueue
 	published atomic.Bool
-	rivals    *rival.Guard
 	// serving is false while another process has the driver's name.
 	serving atomic.Bool
-
-	ctx   context.Context
-	stop  context.CancelCauseFunc
-	tasks sync.WaitGroup
+	// ctx ends when the driver stops.
+	ctx context.Context
 }
 
 // Start brings the driver up. It runs until ctx ends or it fails; see [Driver.Wait].
@@ -111,92 +111,73 @@ func Start(ctx context.Context, options Options) (*Driver, error) {
 			registryDir: filepath.Join(options.KubeletDir, "plugins_registry"),
 			cdiDir:      filepath.Clean(options.CDIDir),
 		},
-		inventory: &inventory.Inventory{},
-		kubelet:   newRegistration(),
+		kubelet: newRegistration(),
+		orphans: map[string]time.Time{},
+	}
+	self := rival.Self{
+		API: rival.DRA, Driver: options.DriverName, KubeletDir: options.KubeletDir, DevicePluginDir: options.DevicePluginDir,
+		Resources: options.Resources.byClass(), Prepared: d.prepared,
 	}
 	if options.Retire {
 		d.layout.instance = rival.RetiringPrefix + d.layout.instance
+		// From the device plugin's side, the process that this one follows is a rival.
+		self.API = rival.DevicePlugin
 	}
-	d.ctx, d.stop = context.WithCancelCause(ctx)
-	d.events = events.New(d.ctx, options.Client.CoreV1(), options.NodeName)
+	if err := d.layout.checkSockets(); err != nil {
+		return nil, err
+	}
+	d.metadata.layout = d.layout
+	d.agent, d.ctx = agent.New(context.WithoutCancel(ctx), agent.Config{
+		Host: options.Host, Client: options.Client, NodeName: options.NodeName,
+		Dirs: []string{d.layout.pluginDir, d.layout.registryDir, d.layout.cdiDir}, NRISocket: options.NRISocket,
+		Self: self, TakeoverDelay: options.TakeoverDelay, Retire: options.Retire,
+	})
+	forget := context.AfterFunc(ctx, func() {
+		d.kubelet.drain()
+		d.agent.Stop(nil)
+	})
+	context.AfterFunc(d.ctx, func() { forget() })
 	d.pods = newPodCache(d.ctx, options.Client, options.NodeName)
-	d.memlock = rlimit.NewGuard(options.Client, d.events)
-	if err := d.start(); err != nil {
-		d.stop(access.Explain(err))
+	err := d.agent.Start(d.restoreState, d.due)
+	if err == nil {
+		d.startStatus()
+		d.agent.Go(d.keepFiles)
+		d.agent.Go(d.sweep)
+		err = d.serve()
+	}
+	if err != nil {
+		d.agent.Stop(err)
 		return nil, errors.Join(d.Wait(), ctx.Err())
 	}
 	return d, nil
 }
 
-// start goes in an order that leaves no gap: specs are right before the runtime
-// may ask, and NRI is connected before the kubelet may prepare.
-func (d *Driver) start() error {
+// restoreState takes over the claims of the last process.
+func (d *Driver) restoreState() error {
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return fmt.Errorf("read the boot id: %w", err)
 	}
-	if err := d.layout.create(); err != nil {
-		return err
-	}
 	if d.store, err = grant.OpenStore(d.layout.pluginDir, strings.TrimSpace(string(bootID))); err != nil {
 		return err
 	}
-	scanned := d.inventory.Changed.Wait()
-	d.spawn(func(ctx context.Context) error { return d.options.Host.Watch(ctx, d.hardwareChanged) })
-	select {
-	case <-scanned:
-	case <-d.ctx.Done():
-		return context.Cause(d.ctx)
-	}
 	d.rebuild(d.ctx)
-	if err := d.syncSpecs(); err != nil {
+	if err := d.syncFiles(); err != nil {
 		// A full disk must not keep the driver from unpreparing.
 		klog.FromContext(d.ctx).Error(access.Explain(err), "Cannot restore CDI specs; will retry")
 	}
-	d.startStatus()
-	if d.options.NRISocket != "" {
-		d.runtime = nri.Start(d.ctx, d.options.NRISocket, holders{d})
-	}
-	if err := d.serve(); err != nil {
-		return err
-	}
-	d.spawn(d.keepSpecs)
-	d.spawn(d.sweep)
-	d.spawn(d.watchMounts)
-	// These are not waited for, since a read can hang.
-	go d.inventory.PollHealth(d.ctx, d.options.Host)
-	if d.options.Reporter != nil {
-		go d.options.Reporter.WatchHardware(d.ctx, d.inventory, d.options.Host.FS())
-	}
 	return nil
-}
-
-func (d *Driver) hardwareChanged(host device.Snapshot) {
-	d.inventory.Scanned(klog.FromContext(d.ctx), host)
-}
-
-// spawn runs a task whose failure stops the driver.
-func (d *Driver) spawn(task func(context.Context) error) {
-	d.tasks.Go(func() {
-		if err := task(d.ctx); err != nil {
-			d.stop(access.Explain(err))
-		}
-	})
 }
 
 // Wait blocks until the driver has stopped, and returns the failure that stopped
 // it, if any. Slices, specs and state stay for its successor.
 func (d *Driver) Wait() error {
-	<-d.ctx.Done()
-	d.tasks.Wait()
+	err := d.agent.Wait()
 	d.helper.Stop()
 	if d.store != nil {
 		_ = d.store.Close()
 	}
-	if err := context.Cause(d.ctx); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
+	return err
 }
 
 // Ready returns why pods cannot yet get devices on this node, or nil. Having no
@@ -212,15 +193,7 @@ func (d *Driver) Ready() error {
 		return errors.New("devices are not published yet: they are still appearing, or the API server has not accepted them")
 	}
 	if d.options.InjectNRI {
-		return d.runtimeErr()
+		return d.agent.RuntimeErr()
 	}
 	return nil
-}
-
-// runtimeErr returns why containers are not being adjusted, or nil.
-func (d *Driver) runtimeErr() error {
-	if d.runtime == nil {
-		return errors.New("the driver runs without NRI")
-	}
-	return d.runtime.Err()
 }

@@ -44,6 +44,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func eventually(t *testing.T, what string, ok func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(25 * time.Second); !ok(); time.Sleep(10 * time.Millisecond) {
@@ -219,7 +224,7 @@ func summary(edits cdi.Edits) string {
 		words = append(words, fmt.Sprintf("%s:%d", filepath.Base(node.Path), node.Minor))
 	}
 	for _, mount := range edits.Mounts {
-		if filepath.Base(mount.HostPath) != "metadata.json" {
+		if filepath.Base(filepath.Dir(mount.HostPath)) != "metadata" {
 			words = append(words, mount.ContainerPath)
 		} else if exists(mount.HostPath) {
 			words = append(words, "metadata:"+filepath.Base(filepath.Dir(mount.ContainerPath)))
@@ -231,7 +236,7 @@ func summary(edits cdi.Edits) string {
 
 func (r *rig) leftovers() []string {
 	var files []string
-	for _, dir := range []string{r.layout.cdiDir, r.layout.pluginDir + "/claims", r.layout.metadataRoot()} {
+	for _, dir := range []string{r.layout.cdiDir, r.layout.pluginDir + "/claims", r.layout.metadataDir()} {
 		found, _ := filepath.Glob(dir + "/*")
 		files = append(files, found...)
 	}

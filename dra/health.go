@@ -5,9 +5,11 @@ import (
 	"time"
 
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
-
-	"github.com/fabricwire/fabricwire/internal/inventory"
 )
+
+// healthRenewal is within the 30 s after which the kubelet of 1.34 forgets a report,
+// whatever that asks for. Any kubelet also forgets them all when the old pod of an update hangs up.
+const healthRenewal = 15 * time.Second
 
 // WatchHealthStatus feeds the allocatedResourcesStatus of holders' pods.
 func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplugin.DeviceHealthReport) error {
@@ -17,7 +19,7 @@ func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- ku
 	defer context.AfterFunc(s.ctx, cancel)()
 	known := map[string]bool{}
 	for {
-		changed := s.inventory.Changed.Wait()
+		changed := s.agent.Inventory.Changed.Wait()
 		select {
 		case reports <- s.healthReport(known):
 		case <-ctx.Done():
@@ -25,7 +27,7 @@ func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- ku
 		}
 		select {
 		case <-changed:
-		case <-time.After(inventory.HealthInterval):
+		case <-time.After(healthRenewal):
 		case <-ctx.Done():
 			return nil
 		}
@@ -43,10 +45,10 @@ func (d *Driver) healthReport(known map[string]bool) kubeletplugin.DeviceHealthR
 		}
 		report.Devices = append(report.Devices, kubeletplugin.DeviceHealth{
 			PoolName: d.options.NodeName, DeviceName: name, Health: status, Message: fault,
-			LastUpdated: time.Now(), HealthCheckTimeout: 3 * inventory.HealthInterval,
+			LastUpdated: time.Now(), HealthCheckTimeout: 6 * healthRenewal,
 		})
 	}
-	states := d.inventory.Current().States
+	states := d.agent.Inventory.Current().States
 	for _, state := range states {
 		add(state.Name, state.Reason)
 		delete(known, state.Name)

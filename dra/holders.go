@@ -2,19 +2,13 @@ package dra
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/fabricwire/fabricwire/cdi"
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/nri"
 )
-
-// holders is the [nri.Source] for claims.
-type holders struct{ *Driver }
 
 // claimRef is a container's use of a claim, known by UID or else by name.
 type claimRef struct {
@@ -27,43 +21,39 @@ func (r claimRef) matches(g *grant.Grant, namespace string) bool {
 	return g.Namespace == namespace && (g.UID == r.uid || g.Name == r.name)
 }
 
-// Edits touches neither files nor the API for a container without claims.
-func (s holders) Edits(ctx context.Context, c nri.Container) (cdi.Edits, error) {
-	refs, err := s.claimsOf(ctx, c)
+// due touches neither files nor the API for a container that is known to have no claim.
+func (d *Driver) due(ctx context.Context, c nri.Container) (nri.Due, error) {
+	refs, err := d.claimsOf(ctx, c)
 	if err != nil || len(refs) == 0 {
-		return cdi.Edits{}, err
+		return nri.Due{}, err
 	}
 	var grants []*grant.Grant
 	damaged := false
-	err = s.store.With(func(ledger *grant.Ledger) error {
+	err = d.store.With(func(ledger *grant.Ledger) error {
 		grants, damaged = ledger.All(), len(ledger.Damaged()) > 0
 		return nil
 	})
 	if err != nil {
-		return cdi.Edits{}, err
+		return nri.Due{}, err
 	}
-	var all []cdi.Edits
-	viaNRI := true
+	due := nri.Due{ViaNRI: true}
 	for _, ref := range refs {
 		g := grantOf(grants, ref, c)
 		switch {
 		case g != nil:
-			edits, err := s.requestEdits(g, ref.request, c)
+			edits, err := d.requestEdits(g, ref.request, c)
 			if err != nil {
-				return cdi.Edits{}, fmt.Errorf("claim %s: %w", g, err)
+				return nri.Due{}, fmt.Errorf("claim %s: %w", g, err)
 			}
-			all, viaNRI = append(all, edits...), viaNRI && g.ViaNRI
+			due = nri.Due{Edits: grant.Merge(due.Edits, edits), ViaNRI: due.ViaNRI && g.ViaNRI}
 		case damaged:
-			return cdi.Edits{}, errors.New("claim state on this node is damaged, and is rebuilt once the API server answers")
+			return nri.Due{}, errDamaged
 		case ref.uid != "":
-			return cdi.Edits{}, fmt.Errorf("the claim with uid %s is not prepared on this node; delete the pod", ref.uid)
+			return nri.Due{}, fmt.Errorf("the claim with uid %s is not prepared on this node; delete the pod", ref.uid)
 		}
 		// A claim known only by name may be another driver's.
 	}
-	edits := grant.Merge(all...)
-	edits.ViaNRI = viaNRI
-	edits.Memlock = s.memlock.Limit(c, edits.Memlock)
-	return edits, nil
+	return due, nil
 }
 
 // grantOf finds ref's grant. A name fits two if the kubelet forgot a claim that
@@ -89,43 +79,14 @@ func preparedFor(g *grant.Grant, podUID string) bool {
 	return slices.ContainsFunc(g.Pods, func(p grant.Pod) bool { return p.UID == podUID })
 }
 
-func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) ([]cdi.Edits, error) {
-	host := d.inventory.Current().Host
-	var all []cdi.Edits
-	for _, h := range g.Holdings {
-		if request != "" && h.BaseRequest() != request {
-			continue
-		}
-		edits, err := h.Edits(host)
-		if err != nil {
-			return nil, err
-		}
-		// This is the last moment at which a stale number can be caught.
-		dev, _ := host.Find(h.Device)
-		if !d.options.Host.Current(dev) {
-			return nil, fmt.Errorf("device %s has just changed; the kubelet will retry", h.Device)
-		}
-		// A second pod on a prepared claim never passes through Prepare.
-		if host.ExclusiveNetns && !c.HostNetwork && dev.Type != device.Neuron {
-			return nil, grant.ErrExclusiveNetns
-		}
-		all = append(all, edits)
+// requestEdits covers one request of a claim, or all of them if request is empty.
+func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) (cdi.Edits, error) {
+	other := func(name string) bool { return request != "" && name != request }
+	edits, err := d.agent.EditsNow(c, slices.DeleteFunc(slices.Clone(g.Holdings), func(h grant.Holding) bool { return other(h.BaseRequest()) }))
+	for _, name := range slices.DeleteFunc(g.Requests(), other) {
+		edits.Mounts = append(edits.Mounts, d.layout.metadataMount(g, name))
 	}
-	for _, name := range g.Requests() {
-		if request != "" && name != request {
-			continue
-		}
-		// The library carries on if it cannot write the file.
-		if mount := d.layout.metadataMount(g, name); exists(mount.HostPath) {
-			all = append(all, cdi.Edits{Mounts: []cdi.Mount{mount}})
-		}
-	}
-	return all, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	return edits, err
 }
 
 // claimsOf prefers the runtime's CDI names. Without them it asks the pod's spec.
@@ -166,7 +127,7 @@ func (d *Driver) namedClaims(c nri.Container) []claimRef {
 // known to have joined since.
 func (d *Driver) usersOf(g *grant.Grant) []grant.Pod {
 	pods := slices.Clone(g.Pods)
-	containers, _ := d.running()
+	containers, _ := d.agent.Running()
 	for _, c := range containers {
 		if pod := (grant.Pod{Name: c.PodName, UID: c.PodUID}); d.holds(c, g) && !slices.Contains(pods, pod) {
 			pods = append(pods, pod)
@@ -184,19 +145,4 @@ func (d *Driver) holds(c nri.Container, g *grant.Grant) bool {
 		}
 	}
 	return preparedFor(g, c.PodUID) || slices.ContainsFunc(refs, func(ref claimRef) bool { return ref.matches(g, c.Namespace) })
-}
-
-func (d *Driver) running() ([]nri.Container, bool) {
-	if d.runtime == nil {
-		return nil, false
-	}
-	return d.runtime.Running()
-}
-
-// Adjusted checks that the runtime could set the limit.
-func (s holders) Adjusted(c nri.Container, memlock uint64) { s.memlock.Verify(s.ctx, c, memlock) }
-
-// Warn raises an Event on the container's pod.
-func (s holders) Warn(c nri.Container, reason, message string) {
-	s.events.WarnContainer(c, reason, message)
 }

@@ -5,19 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	metadatav1alpha1 "k8s.io/dynamic-resource-allocation/api/metadata/v1alpha1"
-	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/fabricwire/fabricwire/internal/agent"
 	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/wake"
@@ -33,7 +31,7 @@ type kubeletService struct{ *Driver }
 func (s kubeletService) HandleError(ctx context.Context, err error, msg string) {
 	klog.FromContext(ctx).Error(err, msg)
 	if !errors.Is(err, kubeletplugin.ErrRecoverable) {
-		s.stop(fmt.Errorf("%s: %w", msg, err))
+		s.agent.Stop(fmt.Errorf("%s: %w", msg, err))
 	}
 }
 
@@ -51,9 +49,6 @@ func (d *Driver) serveKubelet() error {
 			// The store's lock does this, and covers the background tasks too.
 			kubeletplugin.Serialize(false),
 			kubeletplugin.GRPCInterceptor(d.kubelet.intercept),
-			kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1beta1.SchemeGroupVersion, metadatav1alpha1.SchemeGroupVersion}),
-			kubeletplugin.CDIDirectory(d.layout.cdiDir),
-			kubeletplugin.MetadataFileOps(d.layout.metadataFileOps()),
 		)
 		return err
 	})
@@ -64,22 +59,12 @@ func (d *Driver) Live(ctx context.Context) error {
 	if !d.serving.Load() {
 		return nil
 	}
-	call := func(socket string, use func(*grpc.ClientConn) error) error {
-		conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-		if err == nil {
-			err = errors.Join(use(conn), conn.Close())
-		}
-		if err != nil {
-			return fmt.Errorf("call %s: %w", socket, err)
-		}
-		return nil
-	}
 	return errors.Join(
-		call(d.layout.registrationSocket(), func(conn *grpc.ClientConn) error {
+		agent.Call(d.layout.registrationSocket(), func(conn *grpc.ClientConn) error {
 			_, err := registerapi.NewRegistrationClient(conn).GetInfo(ctx, &registerapi.InfoRequest{})
 			return err
 		}),
-		call(d.layout.serviceSocket(), func(conn *grpc.ClientConn) error {
+		agent.Call(d.layout.serviceSocket(), func(conn *grpc.ClientConn) error {
 			_, err := drapb.NewDRAPluginClient(conn).NodeUnprepareResources(ctx, &drapb.NodeUnprepareResourcesRequest{})
 			return err
 		}),
@@ -92,6 +77,9 @@ type registration struct {
 	// first is closed at the first success; renewed fires at each.
 	first   chan struct{}
 	renewed wake.Signal
+
+	calls      atomic.Int32
+	lastAnswer atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	status *registerapi.RegistrationStatus
@@ -112,7 +100,27 @@ func (r *registration) intercept(ctx context.Context, request any, _ *grpc.Unary
 	if status, ok := request.(*registerapi.RegistrationStatus); ok {
 		r.record(ctx, status)
 	}
+	r.calls.Add(1)
+	defer func() {
+		r.lastAnswer.Store(new(time.Now()))
+		r.calls.Add(-1)
+	}()
 	return handle(ctx, request)
+}
+
+// drain lets the calls in flight finish, which the library's server would cut
+// off. The kubelet waits a minute or more before it repeats one that failed.
+func (r *registration) drain() {
+	// An answer is sent after its handler has returned.
+	const limit, sending = 10 * time.Second, 100 * time.Millisecond
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(sending / 10) {
+		if r.calls.Load() > 0 {
+			continue
+		}
+		if last := r.lastAnswer.Load(); last == nil || time.Since(*last) > sending {
+			return
+		}
+	}
 }
 
 func (r *registration) record(ctx context.Context, status *registerapi.RegistrationStatus) {
@@ -155,13 +163,11 @@ func (d *Driver) awaitKubelet(ctx context.Context) error {
 		return nil
 	}
 	klog.FromContext(ctx).Error(err, "No devices are published")
-	if reporter := d.options.Reporter; reporter != nil {
-		reporter.Set("kubelet", finding.New(finding.Error, "kubelet-not-registered", "%v", err))
-		select {
-		case <-registered:
-			reporter.Set("kubelet")
-		case <-ctx.Done():
-		}
+	d.agent.Reporter.Set("kubelet", finding.New(finding.Error, "kubelet-not-registered", "%v", err))
+	select {
+	case <-registered:
+		d.agent.Reporter.Set("kubelet")
+	case <-ctx.Done():
 	}
 	return nil
 }

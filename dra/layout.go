@@ -11,12 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
-
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 )
 
 // layout names the driver's files on the host.
@@ -33,16 +29,7 @@ func (l layout) registrationSocket() string {
 
 func (l layout) serviceSocket() string { return filepath.Join(l.pluginDir, "dra-"+l.instance+".sock") }
 
-// create makes the directories, and finds out now if one cannot be written.
-func (l layout) create() error {
-	for _, dir := range []string{l.pluginDir, l.registryDir, l.cdiDir} {
-		if err := os.MkdirAll(dir, 0o775); err != nil {
-			return fmt.Errorf("create directory: %w", err)
-		}
-		if err := atomicfile.Try(dir); err != nil && !errors.Is(err, syscall.ENOSPC) {
-			return err
-		}
-	}
+func (l layout) checkSockets() error {
 	const socketPathLimit = 107
 	for _, socket := range []string{l.registrationSocket(), l.serviceSocket()} {
 		if len(socket) > socketPathLimit {
@@ -71,13 +58,4 @@ func (l layout) removeDeadSockets(ctx context.Context) {
 			_ = os.Remove(other.serviceSocket())
 		}
 	}
-}
-
-// watchMounts stops the driver when one of its directories is deleted on the host.
-func (d *Driver) watchMounts(ctx context.Context) error {
-	dirs := []string{d.layout.pluginDir, d.layout.registryDir, d.layout.cdiDir}
-	if d.options.NRISocket != "" {
-		dirs = append(dirs, filepath.Dir(d.options.NRISocket))
-	}
-	return dirwatch.Mounted(ctx, dirs)
 }

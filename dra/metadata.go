@@ -1,35 +1,45 @@
 package dra
 
 import (
-	"context"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/api/metadata"
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
-	"k8s.io/klog/v2"
+	metadatav1alpha1 "k8s.io/dynamic-resource-allocation/api/metadata/v1alpha1"
+	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
 
 	"github.com/fabricwire/fabricwire/cdi"
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/atomicfile"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/inventory"
 )
 
-// The library writes the files from which a pod reads its devices. Their CDI
-// specs are derived here like any other, because it would never restore them.
+// A pod reads its devices from Kubernetes' device metadata files, one for each
+// request. They are derived from the grants like specs, and not left to the
+// kubelet plugin library. That would never restore one, goes on without one that
+// it cannot write, and takes longer to encode 32 devices than the rest of a prepare.
 
-func (l layout) metadataRoot() string { return filepath.Join(l.pluginDir, "dra-device-metadata") }
+// metadataVersions have the same fields. A reader takes the first document that it knows.
+var metadataVersions = []string{metadatav1beta1.SchemeGroupVersion.String(), metadatav1alpha1.SchemeGroupVersion.String()}
 
-func metadataDirName(g *grant.Grant) string { return g.Namespace + "_" + g.Name }
+func (l layout) metadataDir() string { return filepath.Join(l.pluginDir, "metadata") }
+
+func metadataFile(g *grant.Grant, request string) string {
+	return requestEntry(g, request) + ".json"
+}
 
 func (l layout) metadataMount(g *grant.Grant, request string) cdi.Mount {
 	mount := cdi.Mount{
-		HostPath:      filepath.Join(l.metadataRoot(), metadataDirName(g), request, "metadata.json"),
+		HostPath:      filepath.Join(l.metadataDir(), metadataFile(g, request)),
 		ContainerPath: metadata.ResourceClaimFilePath(l.driver, g.Name, request),
 	}
 	if g.PodClaimName != "" {
@@ -38,79 +48,89 @@ func (l layout) metadataMount(g *grant.Grant, request string) cdi.Mount {
 	return mount
 }
 
-// metadataFileOps keeps the library out of the CDI directory, and spares its fsyncs.
-func (l layout) metadataFileOps() kubeletplugin.MetadataFileOperations {
-	return kubeletplugin.MetadataFileOperations{
-		WriteFile: func(name string, data []byte, mode fs.FileMode) error {
-			if filepath.Dir(name) == l.cdiDir {
-				return nil
-			}
-			return atomicfile.Write(name, data, mode)
-		},
-		MkdirAll: func(dir string, _ fs.FileMode) error { return os.MkdirAll(dir, 0o775) },
-		Glob:     func(string) ([]string, error) { return nil, nil },
-	}
+// metadataWriter is used under the store's lock.
+type metadataWriter struct {
+	layout
+	// devices holds each device's JSON as of one scan.
+	scan    int
+	devices map[string][]byte
 }
 
-// preparedDevices is the answer to the kubelet.
-func (l layout) preparedDevices(g *grant.Grant, host device.Snapshot) []kubeletplugin.Device {
-	var devices []kubeletplugin.Device
+// write makes a claim's files right. A running container keeps the file that it started with.
+func (w *metadataWriter) write(g *grant.Grant, now inventory.View) error {
+	if w.devices == nil || w.scan != now.Scans {
+		w.scan, w.devices = now.Scans, map[string][]byte{}
+	}
+	for _, request := range g.Requests() {
+		path := w.metadataMount(g, request).HostPath
+		var previous struct{ Metadata struct{ Generation int64 } }
+		if old, err := os.ReadFile(path); err == nil {
+			_ = json.NewDecoder(bytes.NewReader(old)).Decode(&previous)
+			if bytes.Equal(old, w.encode(g, request, previous.Metadata.Generation, now)) {
+				continue
+			}
+		}
+		data := w.encode(g, request, previous.Metadata.Generation+1, now)
+		err := atomicfile.Write(path, data, 0o644)
+		if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(w.metadataDir(), 0o775) == nil {
+			err = atomicfile.Write(path, data, 0o644)
+		}
+		if err != nil {
+			return fmt.Errorf("update device metadata: %w", err)
+		}
+	}
+	return nil
+}
+
+func (w *metadataWriter) encode(g *grant.Grant, request string, generation int64, now inventory.View) []byte {
+	var devices [][]byte
+	document := metadatav1beta1.DeviceMetadata{
+		ObjectMeta: metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name, UID: types.UID(g.UID), Generation: generation},
+		Requests:   []metadatav1beta1.DeviceMetadataRequest{{}},
+	}
+	if g.PodClaimName != "" {
+		document.PodClaimName = &g.PodClaimName
+	}
 	for _, h := range g.Holdings {
-		out := kubeletplugin.Device{Requests: []string{h.Request}, PoolName: h.Pool, DeviceName: h.Device}
-		if !g.ViaNRI {
-			out.CDIDeviceIDs = []string{l.claimKind() + "=" + entryName(g, h)}
+		if h.BaseRequest() == request {
+			document.Requests[0].Name = h.Request
+			devices = append(devices, w.device(h, now))
 		}
-		if h.ShareID != "" {
-			out.ShareID = new(types.UID(h.ShareID))
-		}
-		if d, ok := host.Find(h.Device); ok {
-			all := map[string]resourceapi.DeviceAttribute{"node": {StringValue: &d.Nodes[0].Path}}
-			for name, value := range attributesOf(d) {
-				all[string(name)] = value
-			}
-			out.Metadata = &kubeletplugin.DeviceMetadata{Attributes: all}
-		}
-		devices = append(devices, out)
 	}
-	return devices
+	list := bytes.Join(devices, []byte(","))
+	var parts [][]byte
+	for _, version := range metadataVersions {
+		document.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
+		// The request is the document's last object, and its devices go at its end.
+		const end = "}]}"
+		head, _ := json.Marshal(document)
+		parts = append(parts, bytes.TrimSuffix(head, []byte(end)), []byte(`,"devices":[`), list, []byte("]"+end+"\n"))
+	}
+	return slices.Concat(parts...)
 }
 
-// keepMetadata rewrites the files after a rename or renumbering, for the
-// containers that start from then on. Its first pass covers the time before the
-// driver started.
-func (d *Driver) keepMetadata(ctx context.Context) error {
-	var before device.Snapshot
-	for {
-		changed, now := d.inventory.Changed.Wait(), d.inventory.Current().Host
-		err := d.store.With(func(ledger *grant.Ledger) error {
-			for _, g := range ledger.All() {
-				if devices := d.layout.preparedDevices(g, now); !reflect.DeepEqual(devices, d.layout.preparedDevices(g, before)) {
-					d.updateMetadata(ctx, g, devices)
-				}
-			}
-			return nil
-		})
-		if err == nil {
-			before = now
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		}
+// device gives one that has gone no attributes.
+func (w *metadataWriter) device(h grant.Holding, now inventory.View) []byte {
+	if data, known := w.devices[h.Device]; known {
+		return data
 	}
+	entry := metadatav1beta1.Device{Driver: w.driver, Pool: h.Pool, Name: h.Device}
+	if d, found := now.Host.Find(h.Device); found {
+		entry.Attributes = attributesOf(d)
+		entry.Attributes["node"] = resourceapi.DeviceAttribute{StringValue: &d.Nodes[0].Path}
+	}
+	w.devices[h.Device], _ = json.Marshal(entry)
+	return w.devices[h.Device]
 }
 
-func (d *Driver) updateMetadata(ctx context.Context, g *grant.Grant, devices []kubeletplugin.Device) {
-	done := map[string]bool{}
-	for _, h := range g.Holdings {
-		if done[h.Request] {
-			continue
-		}
-		done[h.Request] = true
-		own := slices.DeleteFunc(slices.Clone(devices), func(other kubeletplugin.Device) bool { return other.Requests[0] != h.Request })
-		if err := d.helper.UpdateRequestMetadata(ctx, g.Namespace, g.Name, types.UID(g.UID), h.Request, own); err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot update device metadata", "claim", g.String())
+// removeMetadata deletes the files that unwanted picks by name.
+func (l layout) removeMetadata(unwanted func(file string) bool) error {
+	var errs []error
+	entries, _ := os.ReadDir(l.metadataDir())
+	for _, entry := range entries {
+		if unwanted(entry.Name()) {
+			errs = append(errs, os.RemoveAll(filepath.Join(l.metadataDir(), entry.Name())))
 		}
 	}
+	return errors.Join(errs...)
 }

@@ -10,13 +10,10 @@ import (
 )
 
 // Metrics returns a handler that serves the driver's Prometheus metrics.
-func (d *Driver) Metrics() http.Handler { return metrics.Handler(d.options.Host, d.measure) }
+func (d *Driver) Metrics() http.Handler { return d.agent.Metrics(d.Ready, d.holdingPods) }
 
-func (d *Driver) measure() metrics.Node {
-	node := metrics.Node{Devices: d.rivals.Conflicts().Withhold(d.inventory.Current().States), Holders: map[string][]metrics.Holder{}, Ready: d.Ready() == nil}
-	if d.runtime != nil {
-		node.NRIConnected = new(d.runtime.Err() == nil)
-	}
+func (d *Driver) holdingPods() map[string][]metrics.Holder {
+	holders := map[string][]metrics.Holder{}
 	for _, g := range d.grants() {
 		pods := d.currentUsers(g)
 		for _, h := range g.Holdings {
@@ -25,17 +22,17 @@ func (d *Driver) measure() metrics.Node {
 				continue
 			}
 			for _, pod := range pods {
-				node.Holders[h.Device] = append(node.Holders[h.Device], metrics.Holder{Namespace: g.Namespace, Pod: pod.Name, Claim: g.Name})
+				holders[h.Device] = append(holders[h.Device], metrics.Holder{Namespace: g.Namespace, Pod: pod.Name, Claim: g.Name})
 			}
 		}
 	}
-	return node
+	return holders
 }
 
 // currentUsers leaves out the pods that a claim has outlived, if the runtime shows which.
 func (d *Driver) currentUsers(g *grant.Grant) []grant.Pod {
 	pods := d.usersOf(g)
-	containers, _ := d.running()
+	containers, _ := d.agent.Running()
 	running := slices.DeleteFunc(slices.Clone(pods), func(pod grant.Pod) bool {
 		return !slices.ContainsFunc(containers, func(c nri.Container) bool { return c.PodUID == pod.UID })
 	})

@@ -17,10 +17,10 @@ func TestNeuronDevicesAreServedWhateverTheRDMANetnsMode(t *testing.T) {
 	r.restartWith(func(o *Options) { o.Host.IncludeNeuron() })
 
 	names := r.names(r.claim("model", "r=neuron-0"), "")
-	edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
+	edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
 	must(t, err)
-	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits) != want {
-		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits), want)
+	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits.Edits) != want {
+		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits.Edits), want)
 	}
 	if refusal := r.ask(r.claim("both", "a=neuron-0", "b="+card0))[0].GetError(); !strings.Contains(refusal, "netns mode is exclusive") {
 		t.Errorf("a claim with an EFA is answered with %q", refusal)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -37,45 +38,66 @@ func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*res
 }
 
 func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) ([]kubeletplugin.Device, error) {
-	// This may ask the API server, so it stays outside the lock.
+	if !slices.ContainsFunc(claim.Status.Allocation.Devices.Results, func(r resourceapi.DeviceRequestAllocationResult) bool {
+		return r.Driver == d.options.DriverName
+	}) {
+		return nil, nil
+	}
+	// These may ask the API server, so they stay outside the lock.
+	d.rebuild(ctx)
 	g, refusal := d.admit(ctx, claim)
-	var host device.Snapshot
 	var surprises []string
 	err := d.store.With(func(ledger *grant.Ledger) error {
-		host = d.inventory.Current().Host
+		now := d.agent.Inventory.Current()
 		// A restarted kubelet asks again for claims in use. They keep their terms,
 		// whatever has changed on the node since.
 		if held := ledger.Get(string(claim.UID)); stillAllocated(held, claim, d.options.DriverName) {
 			g = held
 		} else if refusal != nil {
 			return refusal
-		} else if err := book(ledger, g, host); err != nil {
+		} else if err := book(ledger, g, now.Host); err != nil {
 			return err
 		}
 		surprises = sharingSurprises(g, ledger.All())
-		files, err := d.layout.specs(g, host)
-		if err != nil {
-			return err
-		}
-		return cdi.Dir(d.layout.cdiDir).Write(files)
+		return d.writeFiles(g, now)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := d.runtimeErr(); err != nil && g.ViaNRI {
+	if err := d.agent.RuntimeErr(); err != nil && g.ViaNRI {
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
 	d.statusDue(g)
 	for _, surprise := range surprises {
-		d.events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
+		d.agent.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
-	if err := d.runtimeErr(); err != nil && wantsMemlock {
-		d.events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
+	if err := d.agent.RuntimeErr(); err != nil && wantsMemlock {
+		d.agent.Events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
 			"claim %s gets its devices, but a container that starts now keeps the runtime's memlock limit, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
 	}
 	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
-	return d.layout.preparedDevices(g, host), nil
+	return d.layout.preparedDevices(g), nil
+}
+
+// preparedDevices is the answer to the kubelet. A request's first device brings its metadata file.
+func (l layout) preparedDevices(g *grant.Grant) []kubeletplugin.Device {
+	devices, kind, seen := make([]kubeletplugin.Device, len(g.Holdings)), l.claimKind()+"=", map[string]bool{}
+	for i, h := range g.Holdings {
+		out := kubeletplugin.Device{Requests: []string{h.Request}, PoolName: h.Pool, DeviceName: h.Device}
+		if !g.ViaNRI {
+			out.CDIDeviceIDs = []string{kind + deviceEntry(g, h)}
+		}
+		if !seen[h.Request] {
+			seen[h.Request] = true
+			out.CDIDeviceIDs = append(out.CDIDeviceIDs, kind+requestEntry(g, h.BaseRequest()))
+		}
+		if h.ShareID != "" {
+			out.ShareID = new(types.UID(h.ShareID))
+		}
+		devices[i] = out
+	}
+	return devices
 }
 
 // admit makes the checks that need no lock.
@@ -90,7 +112,7 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if err := checkShares(claim, d.options.DriverName); err != nil {
 		return nil, err
 	}
-	if host := d.inventory.Current().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
+	if host := d.agent.Inventory.Current().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
 		for _, user := range g.Pods {
 			pod, err := d.options.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
 			if err != nil {
@@ -118,6 +140,9 @@ func book(ledger *grant.Ledger, g *grant.Grant, host device.Snapshot) error {
 			return fmt.Errorf("%w; repair it, or delete the pod so that it gets another", err)
 		}
 	}
+	if damaged := ledger.Damaged(); len(damaged) > 1 || len(damaged) == 1 && damaged[g.UID] == nil {
+		return errDamaged
+	}
 	if err := g.Conflicts(ledger.All()); err != nil {
 		return err
 	}
@@ -141,7 +166,10 @@ func (s kubeletService) UnprepareResourceClaims(ctx context.Context, claims []ku
 
 // release frees a claim's devices only once no spec grants them.
 func (d *Driver) release(ledger *grant.Ledger, uid string) error {
-	if err := cdi.Dir(d.layout.cdiDir).Sync(nil, d.layout.claimSpec(uid), d.layout.metadataPrefix()+uid+"_"); err != nil {
+	if err := cdi.Dir(d.layout.cdiDir).Sync(nil, d.layout.claimSpec(uid)); err != nil {
+		return err
+	}
+	if err := d.layout.removeMetadata(func(file string) bool { return strings.HasPrefix(file, uid+"_") }); err != nil {
 		return err
 	}
 	return ledger.Delete(uid)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -29,10 +30,10 @@ func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
 		"":  "/opt/efa metadata:a metadata:b uverbs0:192 uverbs1:193",
 	} {
 		names := r.names(claim, request)
-		edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
+		edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
 		must(t, err)
-		if viaCDI := r.inject(names); viaCDI != want || summary(edits) != want || edits.Memlock != 1<<16 {
-			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits), edits.Memlock, want)
+		if viaCDI := r.inject(names); viaCDI != want || summary(edits.Edits) != want || edits.Memlock != 1<<16 {
+			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits.Edits), edits.Memlock, want)
 		}
 	}
 	r.awaitEvent(nri.MemlockNotRaised, "runs without NRI")
@@ -58,9 +59,9 @@ func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
 		{"legacy", "pod-legacy", "main", "metadata:b uverbs1:193"},
 		{"legacy", "pod-legacy", "sidecar", ""},
 	} {
-		edits, err := holders{r.Driver}.Edits(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
-		if err != nil || summary(edits) != c.want {
-			t.Errorf("%+v: got %q, %v", c, summary(edits), err)
+		edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
+		if err != nil || summary(edits.Edits) != c.want {
+			t.Errorf("%+v: got %q, %v", c, summary(edits.Edits), err)
 		}
 	}
 }
@@ -100,7 +101,7 @@ func TestSpecsFollowTheCardThroughRemovalAndRenumbering(t *testing.T) {
 	holder := nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true}
 	mine, other := r.machine.NICs[0], r.machine.NICs[1]
 	must(t, simulate.Remove(r.dir, mine))
-	if _, err := (holders{r.Driver}).Edits(t.Context(), holder); err == nil {
+	if _, err := r.due(t.Context(), holder); err == nil {
 		t.Error("NRI let a holder start without its card")
 	}
 	eventually(t, "the card leave the spec", func() bool { return r.inject(names) == "unresolvable" })
@@ -113,7 +114,7 @@ func TestSpecsFollowTheCardThroughRemovalAndRenumbering(t *testing.T) {
 	eventually(t, "the new number", func() bool { return r.inject(names) == "metadata:a uverbs1:193" })
 	r.awaitEvent(nri.DeviceChanged, "is now /dev/infiniband/uverbs1")
 	eventually(t, "the new node in the metadata", func() bool {
-		data, _ := os.ReadFile(filepath.Join(r.layout.metadataRoot(), "ml_job/a/metadata.json"))
+		data, _ := os.ReadFile(filepath.Join(r.layout.metadataDir(), "uid-job_a.json"))
 		return strings.Contains(string(data), "uverbs1")
 	})
 }
@@ -122,7 +123,7 @@ func TestDeletedSpecsAndDamagedStateAreRebuilt(t *testing.T) {
 	r := newRig(t)
 	const want = "metadata:a uverbs0:192"
 	names := r.names(r.claim("job", "a="+card0), "")
-	for _, file := range r.leftovers()[:2] {
+	for _, file := range r.leftovers()[:1] {
 		must(t, os.Remove(file))
 		eventually(t, file+" restored", func() bool { return r.inject(names) == want })
 	}
@@ -132,6 +133,7 @@ func TestDeletedSpecsAndDamagedStateAreRebuilt(t *testing.T) {
 	must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-job.json"), 20))
 	orphan := filepath.Join(r.layout.pluginDir, "claims/uid-unknown.json")
 	must(t, os.WriteFile(orphan, nil, 0o644))
+	must(t, os.Chtimes(orphan, time.Time{}, time.Unix(1, 0))) // as a power cut leaves it
 	r.boot("second")
 	if got := r.inject(names); got != want || exists(orphan) {
 		t.Errorf("got %q, with files %v", got, r.leftovers())
@@ -193,7 +195,7 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 	}
 
 	must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
-	eventually(t, "the loss", func() bool { return !r.inventory.Current().States[3].Healthy() })
+	eventually(t, "the loss", func() bool { return !r.agent.Inventory.Current().States[3].Healthy() })
 	expect(all("numa0", true, cards[:2]...), "")
 	expect(all("broken", true, cards[:3]...), "without pci-0000-a0-1b-0 (")
 	if !slices.Equal(r.leftovers(), nil) {

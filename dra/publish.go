@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
@@ -48,6 +50,7 @@ func (q gatedQueue) Get() (pool string, shutdown bool) {
 func (d *Driver) publish(ctx context.Context) error {
 	logger := klog.FromContext(ctx).WithName("slices")
 	var controller *resourceslice.Controller
+	var owner types.UID
 	defer func() { controller.Stop() }()
 
 	taints, taintsDropped := true, make(chan struct{})
@@ -66,14 +69,14 @@ func (d *Driver) publish(ctx context.Context) error {
 		}
 		if !handled && ctx.Err() == nil {
 			logger.Error(err, msg)
-			d.events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
+			d.agent.Events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
 		}
 	}
 	for noTaints, noShares := taintsDropped, sharesDropped; ; {
 		// A kubelet that restarts deletes the slices, and then registers the plugin again.
-		changed, registered := d.inventory.Changed.Wait(), d.kubelet.renewed.Wait()
-		if now := d.inventory.Current(); now.Settled {
-			pool := buildSlices(d.rivals.Conflicts().Withhold(now.States), taints)
+		changed, registered := d.agent.Inventory.Changed.Wait(), d.kubelet.renewed.Wait()
+		if now := d.agent.Inventory.Current(); now.Settled {
+			pool := buildSlices(d.agent.Rivals.Conflicts().Withhold(now.States), taints)
 			if d.options.DRANETAttributes || d.options.DriverName == rival.DRANETDriver {
 				addDRANETAttributes(pool, now.States)
 			}
@@ -82,7 +85,8 @@ func (d *Driver) publish(ctx context.Context) error {
 			}}
 			if controller == nil {
 				var err error
-				if controller, err = d.startController(klog.NewContext(ctx, logger), resources, onError); err != nil {
+				owner = d.nodeUID(ctx)
+				if controller, err = d.startController(klog.NewContext(ctx, logger), owner, resources, onError); err != nil {
 					return err
 				}
 			} else {
@@ -94,23 +98,39 @@ func (d *Driver) publish(ctx context.Context) error {
 			return nil
 		case <-changed:
 		case <-registered:
+			// A controller keeps its first owner. After the Node is made again, the garbage collector would delete each slice.
+			if controller != nil && owner != d.nodeUID(ctx) {
+				controller.Stop()
+				controller = nil
+			}
 		case <-noTaints:
 			logger.Info("This cluster has no device taints, so unhealthy devices are withdrawn")
 			taints, noTaints = false, nil
 		case <-noShares:
-			d.events.WarnNode("SharingUnavailable", sharingUnavailable)
+			d.agent.Events.WarnNode("SharingUnavailable", sharingUnavailable)
 			shares, noShares = 1, nil
 		}
 	}
 }
 
-func (d *Driver) startController(ctx context.Context, resources *resourceslice.DriverResources, onError func(context.Context, error, string)) (*resourceslice.Controller, error) {
+// nodeUID returns "" if the API server does not say. The slice controller then asks until it does.
+func (d *Driver) nodeUID(ctx context.Context) types.UID {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	node, err := d.options.Client.CoreV1().Nodes().Get(ctx, d.options.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	return node.UID
+}
+
+func (d *Driver) startController(ctx context.Context, owner types.UID, resources *resourceslice.DriverResources, onError func(context.Context, error, string)) (*resourceslice.Controller, error) {
 	// The default back-off reaches 16 minutes during an outage of the API server.
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 15*time.Second)
 	controller, err := resourceslice.StartController(ctx, resourceslice.Options{
 		DriverName:   d.options.DriverName,
 		KubeClient:   d.options.Client,
-		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.options.NodeName},
+		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.options.NodeName, UID: owner},
 		Resources:    resources,
 		Queue:        gatedQueue{workqueue.NewTypedRateLimitingQueue(limiter), d.kubelet.first, ctx.Done(), &d.published},
 		SyncDelay:    new(restoreDelay),

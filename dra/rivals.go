@@ -14,9 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/nodefs"
 	"github.com/fabricwire/fabricwire/internal/rival"
 	"github.com/fabricwire/fabricwire/internal/wake"
 )
@@ -26,40 +24,21 @@ var errRetiring = errors.New("this node now offers its devices through the devic
 // serve starts the kubelet's side, unless another process has the driver's name:
 // the kubelet calls only the newest registrant, and each would delete the other's slices.
 func (d *Driver) serve() error {
-	node, err := nodefs.Open("/")
-	if err != nil {
-		return err
-	}
-	o := d.options
-	d.rivals = &rival.Guard{
-		Self: rival.Self{
-			API: rival.DRA, Driver: o.DriverName, KubeletDir: o.KubeletDir, DevicePluginDir: o.DevicePluginDir,
-			Resources: o.Resources, Prepared: d.prepared,
-		},
-		Node: node, NodeName: o.NodeName, Pods: o.Client.CoreV1(), Inventory: d.inventory, Delay: o.TakeoverDelay,
-	}
-	if o.Retire {
-		// From the device plugin's side, the process that this one follows is a rival.
-		d.rivals.Self.API = rival.DevicePlugin
-		d.spawn(d.retire)
+	if d.options.Retire {
+		d.agent.Go(d.retire)
 		return nil
 	}
-	if o.Reporter != nil {
-		d.rivals.Report = func(findings ...finding.Finding) { o.Reporter.Set("rivals", findings...) }
-	}
-	d.rivals.Check(d.ctx)
-	d.spawn(d.rivals.Run)
 	if d.nameIsFree() {
 		if err := d.register(); err != nil {
 			return err
 		}
 	}
-	d.spawn(d.keepName)
+	d.agent.Go(d.keepName)
 	return nil
 }
 
 func (d *Driver) nameIsFree() bool {
-	c := d.rivals.Conflicts().Under(d.options.DriverName)
+	c := d.agent.Rivals.Conflicts().Under(d.options.DriverName)
 	return len(c.Rivals)+len(c.Holders) == 0 && (c.Unknown == "" || d.options.DriverName != rival.DRANETDriver)
 }
 
@@ -69,10 +48,9 @@ func (d *Driver) register() error {
 		return err
 	}
 	d.serving.Store(true)
-	d.spawn(d.keepMetadata)
 	if !d.options.Retire {
-		d.spawn(d.publish)
-		d.spawn(d.awaitKubelet)
+		d.agent.Go(d.publish)
+		d.agent.Go(d.awaitKubelet)
 	}
 	return nil
 }
@@ -81,8 +59,8 @@ func (d *Driver) register() error {
 // taken again. Its next run waits.
 func (d *Driver) keepName(ctx context.Context) error {
 	for {
-		changed := d.inventory.Changed.Wait()
-		if rivals := d.rivals.Conflicts().Under(d.options.DriverName).Rivals; d.serving.Load() && len(rivals) > 0 {
+		changed := d.agent.Inventory.Changed.Wait()
+		if rivals := d.agent.Rivals.Conflicts().Under(d.options.DriverName).Rivals; d.serving.Load() && len(rivals) > 0 {
 			return fmt.Errorf("%s, under the same driver name; restarting to wait until it is gone", rivals[0])
 		}
 		if !d.serving.Load() && d.nameIsFree() {
@@ -108,14 +86,14 @@ func (d *Driver) checkRivals(g *grant.Grant) error {
 	if d.options.Retire {
 		return errRetiring
 	}
-	host := d.inventory.Current().Host
+	host := d.agent.Inventory.Current().Host
 	var devices []device.Device
 	for _, h := range g.Holdings {
 		if dev, found := host.Find(h.Device); found && !h.Admin {
 			devices = append(devices, dev)
 		}
 	}
-	return d.rivals.Admit(devices...)
+	return d.agent.Rivals.Admit(devices...)
 }
 
 // retire takes over from the node's last DRA driver, and stops with its last
@@ -123,7 +101,7 @@ func (d *Driver) checkRivals(g *grant.Grant) error {
 func (d *Driver) retire(ctx context.Context) error {
 	logger := klog.FromContext(ctx)
 	for withdrawn, ok := false, true; ok; ok = wake.Sleep(ctx, time.Second) {
-		rivals, err := d.rivals.Self.Find(d.rivals.Node)
+		rivals, err := d.agent.Rivals.Self.Find(d.agent.Rivals.Node)
 		if len(rival.Conflicts{Rivals: rivals}.Under(d.options.DriverName).Rivals) > 0 || err != nil && !d.serving.Load() {
 			if d.serving.Load() {
 				break // the node has gone back to DRA
@@ -152,7 +130,7 @@ func (d *Driver) retire(ctx context.Context) error {
 			}
 		}
 	}
-	d.stop(nil)
+	d.agent.Stop(nil)
 	return nil
 }
 

@@ -55,7 +55,7 @@ func TestDriverGivesUpDRANETsNameWhenThatReturns(t *testing.T) {
 	must(t, err)
 	r.listen("plugins_registry/dra.net-reg.sock")
 	eventually(t, "the driver to stop", func() bool {
-		d.inventory.Changed.Fire()
+		d.agent.Inventory.Changed.Fire()
 		return d.ctx.Err() != nil
 	})
 	if err := d.Wait(); err == nil || !strings.Contains(err.Error(), "DRANET") {

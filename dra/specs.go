@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
@@ -15,17 +15,17 @@ import (
 	"github.com/fabricwire/fabricwire/nri"
 )
 
-// CDI names are DRIVER/claim=UID_REQUEST_DEVICE and, as the kubelet plugin
-// library has it, DRIVER/metadata=UID_REQUEST. The kubelet replays them at every
-// container restart, so they hold nothing that can change.
+// CDI names are DRIVER/claim=UID_REQUEST_DEVICE for a device, and
+// DRIVER/claim=UID_REQUEST for the request's metadata file. The kubelet replays
+// them at every container restart, so they hold nothing that can change.
 
 func (l layout) claimKind() string           { return l.driver + "/claim" }
-func (l layout) metadataKind() string        { return l.driver + "/metadata" }
 func (l layout) claimPrefix() string         { return l.driver + "_claim_" }
-func (l layout) metadataPrefix() string      { return l.driver + "_metadata_" }
 func (l layout) claimSpec(uid string) string { return l.claimPrefix() + uid + ".json" }
 
-func entryName(g *grant.Grant, h grant.Holding) string {
+func requestEntry(g *grant.Grant, request string) string { return g.UID + "_" + request }
+
+func deviceEntry(g *grant.Grant, h grant.Holding) string {
 	return g.UID + "_" + h.BaseRequest() + "_" + h.Device
 }
 
@@ -33,79 +33,73 @@ func entryName(g *grant.Grant, h grant.Holding) string {
 func (l layout) parseName(name string) (uid, request string, ours bool) {
 	kind, entry, _ := strings.Cut(name, "=")
 	fields := strings.Split(entry, "_")
-	if kind != l.claimKind() && kind != l.metadataKind() || len(fields) < 2 {
+	if kind != l.claimKind() || len(fields) < 2 {
 		return "", "", false
 	}
 	return fields[0], fields[1], true
 }
 
-// ownerOf returns the UID of the claim that a file in the CDI directory is for, or "".
-func (l layout) ownerOf(file string) string {
-	for _, prefix := range []string{l.claimPrefix(), l.metadataPrefix()} {
-		if rest, ours := strings.CutPrefix(file, prefix); ours {
-			uid, _, _ := strings.Cut(strings.TrimSuffix(rest, ".json"), "_")
-			return uid
-		}
-	}
-	return ""
-}
-
-// specs derives a claim's files. A device that has gone is left out, so that a
+// spec derives a claim's spec. A device that has gone is left out, so that a
 // container which names it fails to start rather than get another card.
-func (l layout) specs(g *grant.Grant, host device.Snapshot) (cdi.Files, error) {
-	files := cdi.Files{}
-	entries := map[string]cdi.Edits{}
+func (l layout) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) {
+	entries := make(map[string]cdi.Edits, len(g.Holdings)+1)
 	for _, h := range g.Holdings {
 		if edits, err := h.Edits(host); err == nil && !g.ViaNRI {
-			entries[entryName(g, h)] = edits
-		}
-	}
-	var err error
-	if len(entries) > 0 {
-		if files[l.claimSpec(g.UID)], err = cdi.NewSpec(l.claimKind(), entries); err != nil {
-			return nil, err
+			entries[deviceEntry(g, h)] = edits
 		}
 	}
 	for _, request := range g.Requests() {
-		name := g.UID + "_" + request
-		entry := map[string]cdi.Edits{name: {Mounts: []cdi.Mount{l.metadataMount(g, request)}}}
-		if files[l.metadataPrefix()+name+".json"], err = cdi.NewSpec(l.metadataKind(), entry); err != nil {
-			return nil, err
-		}
+		entries[requestEntry(g, request)] = cdi.Edits{Mounts: []cdi.Mount{l.metadataMount(g, request)}}
 	}
-	return files, nil
+	return cdi.NewSpec(l.claimKind(), entries)
 }
 
-// syncSpecs makes the CDI directory equal to what the grants and the hardware call for.
-func (d *Driver) syncSpecs() error {
+// writeFiles puts a claim's metadata in place, and then the spec that mounts it.
+func (d *Driver) writeFiles(g *grant.Grant, now inventory.View) error {
+	spec, err := d.layout.spec(g, now.Host)
+	if err == nil {
+		err = d.metadata.write(g, now)
+	}
+	if err != nil {
+		return err
+	}
+	return cdi.Dir(d.layout.cdiDir).Write(cdi.Files{d.layout.claimSpec(g.UID): spec})
+}
+
+// syncFiles makes specs and metadata equal to what the grants and the hardware call for.
+func (d *Driver) syncFiles() error {
 	return d.store.With(func(ledger *grant.Ledger) error {
-		host, want := d.inventory.Current().Host, cdi.Files{}
+		now, want := d.agent.Inventory.Current(), cdi.Files{}
 		var errs []error
 		for _, g := range ledger.All() {
-			files, err := d.layout.specs(g, host)
-			maps.Copy(want, files)
-			errs = append(errs, err)
+			spec, err := d.layout.spec(g, now.Host)
+			if err == nil {
+				want[d.layout.claimSpec(g.UID)] = spec
+			}
+			errs = append(errs, err, d.metadata.write(g, now))
 		}
-		return errors.Join(append(errs, cdi.Dir(d.layout.cdiDir).Sync(want, d.layout.claimPrefix(), d.layout.metadataPrefix()))...)
+		return errors.Join(append(errs, cdi.Dir(d.layout.cdiDir).Sync(want, d.layout.claimPrefix()))...)
 	})
 }
 
-func (d *Driver) keepSpecs(ctx context.Context) error {
-	d.inventory.KeepSpecs(ctx, inventory.Specs{
-		Dir: d.layout.cdiDir, Sync: d.syncSpecs, Synced: d.warnHolders,
-		InUse: func(file string) bool { return d.granted(d.layout.ownerOf(file)) },
+func (d *Driver) keepFiles(ctx context.Context) error {
+	d.agent.Inventory.KeepSpecs(ctx, inventory.Specs{
+		Dir: d.layout.cdiDir, Sync: d.syncFiles, Synced: d.warnHolders,
+		InUse: func(file string) bool {
+			uid, ours := strings.CutPrefix(strings.TrimSuffix(file, ".json"), d.layout.claimPrefix())
+			return ours && d.grant(uid) != nil
+		},
 	})
 	return nil
 }
 
-func (d *Driver) granted(uid string) (found bool) {
-	if uid != "" {
-		_ = d.store.With(func(ledger *grant.Ledger) error {
-			found = ledger.Get(uid) != nil
-			return nil
-		})
-	}
-	return found
+// grant returns a claim's grant, or nil if it has none or the store cannot be read.
+func (d *Driver) grant(uid string) (g *grant.Grant) {
+	_ = d.store.With(func(ledger *grant.Ledger) error {
+		g = ledger.Get(uid)
+		return nil
+	})
+	return g
 }
 
 // grants returns what is granted now, or nothing if the store cannot be read.
@@ -117,20 +111,12 @@ func (d *Driver) grants() (all []*grant.Grant) {
 	return all
 }
 
-// warnHolders tells pods whose device went or was renumbered. A running
-// container keeps the nodes that it started with.
 func (d *Driver) warnHolders(before, now device.Snapshot) {
+	news := grant.Changes(before, now)
 	for _, g := range d.grants() {
 		for _, h := range g.Holdings {
-			was, had := before.Find(h.Device)
-			is, has := now.Find(h.Device)
-			switch {
-			case had && !has:
-				_, err := h.Edits(now)
-				d.events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged, fmt.Sprintf("claim %s: %v; containers that name it cannot start until it is back", g, err))
-			case has && !slices.Equal(was.Nodes, is.Nodes):
-				d.events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged,
-					fmt.Sprintf("claim %s: device %s is now %s; restart containers that started before this", g, h.Device, is.Nodes[0]))
+			if message := news[h.Device]; message != "" {
+				d.agent.Events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged, fmt.Sprintf("claim %s: %s", g, message))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -19,10 +20,15 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
-// statusDelay keeps the write from competing with the start of the claim's pod.
-const statusDelay = time.Second
+const (
+	// statusDelay must pass without a prepare, so that no write competes with the start of pods.
+	statusDelay = time.Second
+	// statusPatience bounds the wait for such a lull.
+	statusPatience = 10 * time.Second
+)
 
 var errStatusDropped = errors.New("claims will not show their devices, because this cluster drops device status; " +
 	"turn on the API server's feature gate DRAResourceClaimDeviceStatus, and restart the driver")
@@ -38,21 +44,36 @@ type statusData struct {
 }
 
 // statusQueue holds the UIDs of claims whose status may be out of date.
-type statusQueue = workqueue.TypedRateLimitingInterface[string]
+type statusQueue struct {
+	workqueue.TypedRateLimitingInterface[string]
+	lastDue atomic.Pointer[time.Time]
+}
+
+// awaitLull returns once no claim has come due for a while, or at the deadline.
+func (q *statusQueue) awaitLull(ctx context.Context, deadline time.Time) {
+	for {
+		rest := min(statusDelay-time.Since(*q.lastDue.Load()), time.Until(deadline))
+		if rest <= 0 || !wake.Sleep(ctx, rest) {
+			return
+		}
+	}
+}
 
 func (d *Driver) startStatus() {
 	if !d.options.ClaimStatus {
 		return
 	}
-	d.statuses = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusDelay, 5*time.Minute))
-	d.spawn(d.queueStatuses)
-	d.spawn(d.writeStatuses)
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusDelay, 5*time.Minute)
+	d.statuses = &statusQueue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(limiter)}
+	d.agent.Go(d.queueStatuses)
+	d.agent.Go(d.writeStatuses)
 }
 
 // statusDue returns at once, and cannot fail.
 func (d *Driver) statusDue(g *grant.Grant) {
 	if d.statuses != nil {
-		d.statuses.AddAfter(g.UID, statusDelay)
+		d.statuses.lastDue.Store(new(time.Now()))
+		d.statuses.Add(g.UID)
 	}
 }
 
@@ -62,7 +83,7 @@ func (d *Driver) queueStatuses(ctx context.Context) error {
 	defer d.statuses.ShutDown()
 	var before *device.Snapshot
 	for {
-		changed, now := d.inventory.Changed.Wait(), d.inventory.Current().Host
+		changed, now := d.agent.Inventory.Changed.Wait(), d.agent.Inventory.Current().Host
 		for _, g := range d.grants() {
 			if before == nil || !equality.Semantic.DeepEqual(d.statusOf(g, *before), d.statusOf(g, now)) {
 				d.statusDue(g)
@@ -80,20 +101,29 @@ func (d *Driver) queueStatuses(ctx context.Context) error {
 // writeStatuses never has to remove an entry: the API server does so when it
 // deallocates the claim.
 func (d *Driver) writeStatuses(ctx context.Context) error {
+	var deadline time.Time
 	for {
+		backlog := d.statuses.Len() > 0
 		uid, shutdown := d.statuses.Get()
-		if stopping := shutdown || ctx.Err() != nil; stopping {
+		if shutdown {
+			return nil
+		}
+		if !backlog || deadline.IsZero() {
+			deadline = time.Now().Add(statusPatience)
+		}
+		d.statuses.awaitLull(ctx, deadline)
+		if stopping := ctx.Err() != nil; stopping {
 			return nil
 		}
 		switch err := d.writeStatus(ctx, uid); {
 		case err == nil, apierrors.IsNotFound(err):
 			d.statuses.Forget(uid)
 		case errors.Is(err, errStatusDropped):
-			d.events.WarnNode("ClaimStatusUnavailable", err.Error())
+			d.agent.Events.WarnNode("ClaimStatusUnavailable", err.Error())
 			d.statuses.ShutDown()
 			return nil
 		case apierrors.IsForbidden(err):
-			d.events.WarnNode("ClaimStatusUnavailable", fmt.Sprintf("pods get their devices, but claims do not show them: %v; "+
+			d.agent.Events.WarnNode("ClaimStatusUnavailable", fmt.Sprintf("pods get their devices, but claims do not show them: %v; "+
 				"let the driver update resourceclaims/status and resourceclaims/driver as the chart does, or set --claim-status=false", err))
 			d.statuses.AddRateLimited(uid)
 		default:
@@ -119,7 +149,7 @@ func (d *Driver) writeStatus(ctx context.Context, uid string) error {
 	if err != nil || !stillAllocated(g, claim, d.options.DriverName) {
 		return err
 	}
-	merged := mergeStatus(claim.Status.Devices, d.statusOf(g, d.inventory.Current().Host))
+	merged := mergeStatus(claim.Status.Devices, d.statusOf(g, d.agent.Inventory.Current().Host))
 	if equality.Semantic.DeepEqual(merged, claim.Status.Devices) {
 		return nil
 	}

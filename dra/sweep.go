@@ -36,7 +36,7 @@ func (d *Driver) sweep(ctx context.Context) error {
 	)
 	for ok := true; ok; ok = wake.Sleep(ctx, sweepInterval) {
 		d.rebuild(ctx)
-		containers, seeing := d.running()
+		containers, seeing := d.agent.Running()
 		if !seeing && time.Since(lastBlind) < blindInterval {
 			continue
 		}
@@ -89,16 +89,12 @@ func (d *Driver) removeLitter(ledger *grant.Ledger) error {
 	}
 	owned := map[string]bool{}
 	for _, g := range ledger.All() {
-		owned[metadataDirName(g)] = true
-	}
-	var errs []error
-	entries, _ := os.ReadDir(d.layout.metadataRoot())
-	for _, entry := range entries {
-		if !owned[entry.Name()] {
-			errs = append(errs, os.RemoveAll(filepath.Join(d.layout.metadataRoot(), entry.Name())))
+		for _, request := range g.Requests() {
+			owned[metadataFile(g, request)] = true
 		}
 	}
-	entries, _ = os.ReadDir(d.layout.cdiDir)
+	errs := []error{d.layout.removeMetadata(func(file string) bool { return !owned[file] })}
+	entries, _ := os.ReadDir(d.layout.cdiDir)
 	for _, entry := range entries {
 		// `cdi generate` writes here too, without the lock.
 		if info, err := entry.Info(); err == nil && atomicfile.IsScratch(entry.Name()) && time.Since(info.ModTime()) > sweepInterval {
@@ -106,68 +102,4 @@ func (d *Driver) removeLitter(ledger *grant.Ledger) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// rebuild restores unreadable state files from the API. A file gives only its
-// claim's UID, so the claim is sought among those of this node's pods.
-func (d *Driver) rebuild(ctx context.Context) {
-	logger := klog.FromContext(ctx)
-	var damaged map[string]error
-	_ = d.store.With(func(ledger *grant.Ledger) error {
-		damaged = ledger.Damaged()
-		return nil
-	})
-	if len(damaged) == 0 {
-		return
-	}
-	claims, err := d.claimsOnNode(ctx)
-	if err == nil {
-		err = d.store.With(func(ledger *grant.Ledger) error {
-			var errs []error
-			for uid, cause := range damaged {
-				if ledger.Damaged()[uid] != nil {
-					logger.Error(cause, "Rebuilding unreadable claim state", "claimStillInUse", claims[uid] != nil)
-					errs = append(errs, d.restore(ledger, uid, claims[uid]))
-				}
-			}
-			return errors.Join(errs...)
-		})
-	}
-	if err = errors.Join(err, d.syncSpecs()); err != nil {
-		logger.Error(err, "Cannot rebuild claim state; will retry")
-	}
-}
-
-func (d *Driver) restore(ledger *grant.Ledger, uid string, claim *resourceapi.ResourceClaim) error {
-	if claim == nil || len(holdingsOf(claim, d.options.DriverName)) == 0 {
-		return d.release(ledger, uid)
-	}
-	g, err := d.grantFor(claim)
-	if err != nil {
-		return err
-	}
-	// Which names the kubelet replays is lost. A spec that it never names does no harm.
-	g.ViaNRI = false
-	return ledger.Put(g)
-}
-
-func (d *Driver) claimsOnNode(ctx context.Context) (map[string]*resourceapi.ResourceClaim, error) {
-	listCtx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	pods, err := d.options.Client.CoreV1().Pods(metav1.NamespaceAll).List(listCtx, metav1.ListOptions{FieldSelector: onNode(d.options.NodeName)})
-	if err != nil {
-		return nil, err
-	}
-	claims := map[string]*resourceapi.ResourceClaim{}
-	for i := range pods.Items {
-		for _, name := range podClaims(&pods.Items[i]) {
-			claim, err := d.getClaim(ctx, pods.Items[i].Namespace, name)
-			if err == nil {
-				claims[string(claim.UID)] = claim
-			} else if !apierrors.IsNotFound(err) {
-				return nil, err
-			}
-		}
-	}
-	return claims, nil
 }

@@ -60,7 +60,7 @@ func (d *Driver) checkWhole(ctx context.Context, claim *resourceapi.ResourceClai
 		if len(got) == 0 {
 			continue
 		}
-		now := d.inventory.Current()
+		now := d.agent.Inventory.Current()
 		if !now.Settled {
 			return errors.New("this node's devices are still appearing; the kubelet will retry")
 		}

@@ -23,11 +23,17 @@ type Container struct {
 	CDINamesKnown bool
 }
 
+// Due is what a container must have. It is zero for one that holds no device.
+type Due struct {
+	cdi.Edits
+	// ViaNRI is true if no spec carries the edits, so none can be out of date.
+	ViaNRI bool
+}
+
 // Source knows what each container is due. It is called concurrently.
 type Source interface {
-	// Edits returns what c must have, and nothing if it holds no device. An error
-	// refuses a new container.
-	Edits(ctx context.Context, c Container) (cdi.Edits, error)
+	// Due returns what c must have. An error refuses a new container.
+	Due(ctx context.Context, c Container) (Due, error)
 	// Adjusted is told of each holder that is let through, with the memlock limit
 	// that was set for it, or 0. It must not block.
 	Adjusted(c Container, memlock uint64)

@@ -30,6 +30,8 @@ const (
 
 // Plugin is a connection to the runtime that restores itself.
 type Plugin struct {
+	done chan struct{}
+
 	mu      sync.Mutex
 	session *session
 	err     error
@@ -38,12 +40,15 @@ type Plugin struct {
 // Start connects to the runtime's socket, and keeps doing so until ctx ends. It
 // returns after the first attempt, whatever its outcome.
 func Start(ctx context.Context, socket string, source Source) *Plugin {
-	p := &Plugin{}
+	p := &Plugin{done: make(chan struct{})}
 	tried := make(chan struct{})
 	go p.run(ctx, socket, source, sync.OnceFunc(func() { close(tried) }))
 	<-tried
 	return p
 }
+
+// Wait blocks until the context has ended and the plugin has disconnected.
+func (p *Plugin) Wait() { <-p.done }
 
 // Err returns why the plugin is not connected, or nil.
 func (p *Plugin) Err() error {
@@ -73,6 +78,7 @@ func (p *Plugin) set(s *session, err error) {
 }
 
 func (p *Plugin) run(ctx context.Context, socket string, source Source, tried func()) {
+	defer close(p.done)
 	logger := klog.FromContext(ctx).WithName("nri")
 	retry, logged := firstRetry, ""
 	for {

@@ -30,16 +30,16 @@ type source struct {
 	warnings []string
 }
 
-func (*source) Edits(_ context.Context, c Container) (cdi.Edits, error) {
+func (*source) Due(_ context.Context, c Container) (Due, error) {
 	switch c.Name {
 	case "holder":
-		return due, nil
+		return Due{Edits: due}, nil
 	case "injected":
-		return cdi.Edits{Nodes: due.Nodes, ViaNRI: true}, nil
+		return Due{Edits: cdi.Edits{Nodes: due.Nodes}, ViaNRI: true}, nil
 	case "late":
-		return cdi.Edits{}, fmt.Errorf("no answer: %w", context.DeadlineExceeded)
+		return Due{}, fmt.Errorf("no answer: %w", context.DeadlineExceeded)
 	}
-	return cdi.Edits{}, nil
+	return Due{}, nil
 }
 
 func (*source) Adjusted(Container, uint64) {}
@@ -170,7 +170,7 @@ func TestItConnectsLateAndAuditsWhatItMissed(t *testing.T) {
 }
 
 func TestOnlyRecentRuntimesAreTrustedToShowCDINames(t *testing.T) {
-	for runtime, want := range map[string]bool{"containerd v2.4.2": true, "containerd 2.10.0+unknown": true, "containerd 1.7.32": false, "cri-o 2.9.0": false, "containerd ?": false} {
+	for runtime, want := range map[string]bool{"containerd v2.4.2": true, "containerd 2.10.0+unknown": true, "containerd 2.3.0": true, "containerd 2.2.9": false, "containerd 1.7.32": false, "cri-o 2.9.0": false, "containerd ?": false} {
 		name, version, _ := strings.Cut(runtime, " ")
 		s := newSession(nil)
 		if _, err := s.Configure(t.Context(), "", name, version); err != nil || s.showsCDINames.Load() != want {

@@ -40,9 +40,10 @@ func newSession(source Source) *session {
 }
 
 // Configure learns whether an empty list of CDI names means that there are none.
+// containerd shows them from 2.3, and CRI-O does not up to 1.37.
 func (s *session) Configure(_ context.Context, _, runtime, runtimeVersion string) (api.EventMask, error) {
 	v, err := version.ParseGeneric(runtimeVersion)
-	s.showsCDINames.Store(err == nil && strings.Contains(runtime, "containerd") && v.AtLeast(version.MajorMinor(2, 4)))
+	s.showsCDINames.Store(err == nil && strings.Contains(runtime, "containerd") && v.AtLeast(version.MajorMinor(2, 3)))
 	return 0, nil
 }
 
@@ -73,7 +74,7 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
 	c := describe(pod, spec, s.showsCDINames.Load())
-	due, err := s.source.Edits(ctx, c)
+	due, err := s.source.Due(ctx, c)
 	if err != nil {
 		// Not wrapped: the runtime takes a deadline for a dead plugin, and carries on without it.
 		return nil, nil, errors.New("fabricwire: " + err.Error())
@@ -81,7 +82,7 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 	if len(due.Nodes) == 0 {
 		return nil, nil, nil
 	}
-	short := compare(spec, due)
+	short := compare(spec, due.Edits)
 	if short.stale() && !due.ViaNRI {
 		return nil, nil, fmt.Errorf("fabricwire: container %s was given %s in place of its own %s; if the devices were just renumbered the kubelet's retry succeeds, "+
 			"otherwise stop whatever else injects those nodes", c.Name, listNodes(short.foreign), listNodes(short.nodes))
@@ -90,7 +91,7 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 		s.source.Warn(c, ForeignDevices, fmt.Sprintf("container %s also has %s, which it was not granted and others may hold; "+
 			"it is privileged, or another plugin injects them", c.Name, listNodes(short.foreign)))
 	}
-	if message := short.lowMemlock(spec, due); message != "" {
+	if message := short.lowMemlock(spec, due.Edits); message != "" {
 		s.source.Warn(c, MemlockNotRaised, message)
 	}
 	s.remember(c)
@@ -98,7 +99,7 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 		due.Memlock = 0
 	}
 	s.source.Adjusted(c, due.Memlock)
-	return short.adjustment(due), nil, nil
+	return short.adjustment(due.Edits), nil, nil
 }
 
 // StopContainer is also called for a container that ends by itself.
@@ -126,14 +127,14 @@ func (s *session) audit(ctx context.Context, c existing) {
 	const cure = "; restart the pod"
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	due, err := s.source.Edits(ctx, c.Container)
+	due, err := s.source.Due(ctx, c.Container)
 	if err != nil && ctx.Err() == nil {
 		s.source.Warn(c.Container, DeviceChanged, fmt.Sprintf("container %s is running, but %v", c.Name, err))
 	}
 	if len(due.Nodes) == 0 {
 		return
 	}
-	short := compare(c.spec, due)
+	short := compare(c.spec, due.Edits)
 	if len(short.nodes) > 0 {
 		message := fmt.Sprintf("container %s is running without %s", c.Name, listNodes(short.nodes))
 		if short.stale() {

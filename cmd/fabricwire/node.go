@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"runtime"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
@@ -15,11 +17,12 @@ import (
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/probe"
-	"github.com/fabricwire/fabricwire/internal/report"
 )
 
 // maxShares is well above the number of pods that a node runs.
 const maxShares = 1024
+
+const maxProcessors = 4
 
 type nodeFlags struct {
 	hardware         hostFlags
@@ -68,6 +71,8 @@ func (f *nodeFlags) options() (options dra.Options, err error) {
 		return options, usagef("--node-name is required")
 	case len(problems) > 0:
 		return options, usagef("--driver-name: %s", strings.Join(problems, "; "))
+	case len(options.DriverName) > resourceapi.DriverNameMaxLength || options.DriverName[0] < 'a':
+		return options, usagef("--driver-name must start with a letter, as CDI demands, and have at most %d characters", resourceapi.DriverNameMaxLength)
 	case options.Shares < 1 || options.Shares > maxShares:
 		return options, usagef("--shares must be from 1 to %d", maxShares)
 	case options.InjectNRI && options.NRISocket == "":
@@ -87,6 +92,8 @@ func (f *nodeFlags) options() (options dra.Options, err error) {
 
 func (f *nodeFlags) run(ctx context.Context) error {
 	access.ShowStacks()
+	// Every processor that Go may use costs memory, and these nodes have hundreds.
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxProcessors))
 	if err := access.Raise(); err != nil {
 		return err
 	}
@@ -99,8 +106,6 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Background()))
 	defer stop()
 	klog.FromContext(ctx).Info("Starting", "version", version, "node", options.NodeName, "uid", syscall.Getuid())
-	options.Reporter = report.New(options.Client.CoreV1(), options.NodeName)
-	go options.Reporter.Run(ctx)
 	driver, err := f.start(ctx, options)
 	if errors.Is(err, context.Canceled) {
 		return nil

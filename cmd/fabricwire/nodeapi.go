@@ -76,11 +76,13 @@ func (f *nodeFlags) terms(policy grant.Policy) (map[extended.Class]grant.Terms, 
 // start runs the chosen API. If the node has served the other one, that runs too
 // until its pods are gone, offering nothing: they still restart and finish.
 func (f *nodeFlags) start(ctx context.Context, driver dra.Options) (nodePlugin, error) {
-	driver.DevicePluginDir, driver.Resources = f.offer.pluginDir, f.offer.resources
+	resources := f.offer.resources
+	driver.DevicePluginDir = f.offer.pluginDir
+	driver.Resources = dra.ResourceNames{EFA: resources[extended.EFA], RDMA: resources[extended.RDMA], Neuron: resources[extended.Neuron]}
 	plugin := deviceplugin.Options{
-		Host: driver.Host, Client: driver.Client, Reporter: driver.Reporter, NodeName: driver.NodeName, DriverName: driver.DriverName,
+		Host: driver.Host, Client: driver.Client, NodeName: driver.NodeName, DriverName: driver.DriverName,
 		KubeletDir: driver.KubeletDir, DevicePluginDir: driver.DevicePluginDir, CDIDir: driver.CDIDir, NRISocket: driver.NRISocket,
-		InjectNRI: driver.InjectNRI, Resources: driver.Resources, Shares: driver.Shares, TakeoverDelay: driver.TakeoverDelay,
+		InjectNRI: driver.InjectNRI, Resources: resources, Shares: driver.Shares, TakeoverDelay: driver.TakeoverDelay,
 	}
 	var err error
 	if plugin.Terms, err = f.terms(grant.Policy{Memlock: f.memlock, Profiles: driver.MountProfiles}); err != nil {
@@ -99,7 +101,7 @@ func (f *nodeFlags) start(ctx context.Context, driver dra.Options) (nodePlugin, 
 		}
 		return startDriver()
 	}
-	if driver.Host, driver.Retire, driver.Reporter = second, true, nil; grant.HasStore(driver.KubeletDir, driver.DriverName) {
+	if driver.Host, driver.Retire = second, true; grant.HasStore(driver.KubeletDir, driver.DriverName) {
 		retire(ctx, "DRA driver", startDriver)
 	}
 	return startPlugin()

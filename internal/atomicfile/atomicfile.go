@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-// The name ends in neither .json nor .yaml, so a runtime never loads it.
+// The name ends in neither .json nor .yaml, so a runtime never loads it. It lies in
+// the file's own directory: containerd 1.7 notices a spec only by a rename within that.
 const scratchPrefix = ".fabricwire-"
 
 // Write replaces the file name, with mode whatever the umask. The content may

@@ -18,7 +18,6 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/report"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -75,7 +74,7 @@ func newRig(t *testing.T, tune func(*Options)) *rig {
 
 	client := fake.NewSimpleClientset()
 	options := Options{
-		Host: host, Client: client, Reporter: report.New(client.CoreV1(), "node"), NodeName: "node", DriverName: "fabricwire.io",
+		Host: host, Client: client, NodeName: "node", DriverName: "fabricwire.io",
 		KubeletDir: dir, DevicePluginDir: dir, CDIDir: filepath.Join(dir, "cdi"),
 		Resources: extended.Defaults(), Terms: map[extended.Class]grant.Terms{extended.EFA: {Memlock: 1 << 16}}, Shares: 2,
 	}
@@ -154,7 +153,7 @@ func TestPluginWithdrawsWhileARivalListens(t *testing.T) {
 	if _, err := r.allocate(client, first); err == nil {
 		t.Error("a device was allocated")
 	}
-	r.inventory.Changed.Fire()
+	r.agent.Inventory.Changed.Fire()
 	if list, err := stream.Recv(); err == nil {
 		t.Fatalf("the rival's list was replaced by %v", list)
 	}
@@ -204,7 +203,7 @@ func TestOnlyTheKubeletsRecordMakesAHolder(t *testing.T) {
 		{nri.Container{PodUID: "gpu", Name: "main"}, 0, false},
 		{nri.Container{PodUID: "lost", Name: "main"}, 0, true},
 	} {
-		edits, err := holders{r.Plugin}.Edits(t.Context(), c.container)
+		edits, err := r.due(t.Context(), c.container)
 		if len(edits.Nodes) != c.nodes || (edits.Memlock != 0) != (c.nodes > 0) || (err != nil) != c.refused {
 			t.Errorf("%+v: got %+v, %v", c, edits, err)
 		}
@@ -212,7 +211,7 @@ func TestOnlyTheKubeletsRecordMakesAHolder(t *testing.T) {
 	for _, damaged := range []string{"{", `{"v2":[]}`} {
 		must(t, os.WriteFile(checkpoint, []byte(damaged), 0o600))
 		_, readErr := readAllocations(r.dir)
-		if _, err := (holders{r.Plugin}).Edits(t.Context(), nri.Container{PodUID: "other"}); err != nil || readErr == nil {
+		if _, err := r.due(t.Context(), nri.Container{PodUID: "other"}); err != nil || readErr == nil {
 			t.Errorf("%s must be noticed, and stop no other container: %v", damaged, errors.Join(err, readErr))
 		}
 	}

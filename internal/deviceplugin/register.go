@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/agent"
 	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/health"
@@ -66,7 +66,7 @@ func (r *resource) setStatus(socket string, state error) {
 
 // states returns the class's devices as they are offered.
 func (r *resource) states() []health.State {
-	return slices.DeleteFunc(r.rivals.Conflicts().Withhold(r.inventory.Current().States),
+	return slices.DeleteFunc(r.agent.Rivals.Conflicts().Withhold(r.agent.Inventory.Current().States),
 		func(s health.State) bool { return extended.ClassOf(s.Type) != r.class })
 }
 
@@ -77,12 +77,12 @@ func (r *resource) keepRegistered(ctx context.Context) error {
 	retry, since, logged := firstRetry, time.Now(), ""
 	succeeded := func(socket string) {
 		r.setStatus(socket, nil)
-		r.options.Reporter.Set(r.name)
+		r.agent.Reporter.Set(r.name)
 		retry, logged = firstRetry, ""
 	}
 	for ctx.Err() == nil {
-		changed := r.inventory.Changed.Wait()
-		if settled := r.inventory.Current().Settled; !settled || len(r.states()) == 0 || r.rivals.Conflicts().Contested(r.class) {
+		changed := r.agent.Inventory.Changed.Wait()
+		if settled := r.agent.Inventory.Current().Settled; !settled || len(r.states()) == 0 || r.agent.Rivals.Conflicts().Contested(r.class) {
 			if settled {
 				succeeded("")
 			}
@@ -96,6 +96,7 @@ func (r *resource) keepRegistered(ctx context.Context) error {
 		err := r.serve(ctx, func(socket string) {
 			logger.Info("Registered with the kubelet")
 			succeeded(socket)
+			r.registered.Store(true)
 		})
 		if err == nil {
 			logger.Info("No longer registered with the kubelet")
@@ -107,7 +108,7 @@ func (r *resource) keepRegistered(ctx context.Context) error {
 			if time.Since(since) > registrationPatience && logged == "" {
 				logged = err.Error()
 				logger.Error(err, "No devices are offered; retrying for ever")
-				r.options.Reporter.Set(r.name, finding.New(finding.Error, "kubelet-not-registered", "%v", err).
+				r.agent.Reporter.Set(r.name, finding.New(finding.Error, "kubelet-not-registered", "%v", err).
 					WithFix("Set --device-plugin-dir, or the chart's paths.devicePlugins, to the directory that holds the kubelet's "+kubeletSocket+"."))
 			}
 		}
@@ -143,7 +144,7 @@ func (r *resource) serve(ctx context.Context, registered func(socket string)) er
 
 	registering, cancel := context.WithTimeout(ctx, registrationPatience)
 	defer cancel()
-	err = call(filepath.Join(r.options.DevicePluginDir, kubeletSocket), func(conn *grpc.ClientConn) error {
+	err = agent.Call(filepath.Join(r.options.DevicePluginDir, kubeletSocket), func(conn *grpc.ClientConn) error {
 		_, err := pluginapi.NewRegistrationClient(conn).Register(registering, &pluginapi.RegisterRequest{
 			Version: pluginapi.Version, Endpoint: filepath.Base(socket), ResourceName: r.name, Options: s.pluginOptions(),
 		})
@@ -167,21 +168,10 @@ func (r *resource) live(ctx context.Context) error {
 	if socket == "" {
 		return nil
 	}
-	return call(socket, func(conn *grpc.ClientConn) error {
+	return agent.Call(socket, func(conn *grpc.ClientConn) error {
 		_, err := pluginapi.NewDevicePluginClient(conn).GetDevicePluginOptions(ctx, &pluginapi.Empty{})
 		return err
 	})
-}
-
-func call(socket string, use func(*grpc.ClientConn) error) error {
-	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err == nil {
-		err = errors.Join(use(conn), conn.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("call %s: %w", socket, err)
-	}
-	return nil
 }
 
 // removeDeadSockets clears up after pods that were killed.

@@ -60,8 +60,8 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 	defer refresh.Stop()
 	var sent *pluginapi.ListAndWatchResponse
 	for due := true; ; {
-		changed := s.inventory.Changed.Wait()
-		if s.rivals.Conflicts().Contested(s.class) {
+		changed := s.agent.Inventory.Changed.Wait()
+		if s.agent.Rivals.Conflicts().Contested(s.class) {
 			return nil
 		}
 		if list := offer(s.states(), s.options.Shares); due || !proto.Equal(list, sent) {
@@ -139,8 +139,8 @@ func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateReque
 		response.ContainerResponses = append(response.ContainerResponses, reply)
 	}
 	// The call does not say which pod it is for. That is told once NRI is back.
-	if err := s.runtimeErr(); err != nil && !s.options.InjectNRI && s.options.Terms[s.class].Memlock != grant.Inherit {
-		s.events.WarnNode(nri.MemlockNotRaised, fmt.Sprintf(
+	if err := s.agent.RuntimeErr(); err != nil && !s.options.InjectNRI && s.options.Terms[s.class].Memlock != grant.Inherit {
+		s.agent.Events.WarnNode(nri.MemlockNotRaised, fmt.Sprintf(
 			"a pod gets %s, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", s.name, err))
 	}
 	return response, nil
@@ -162,7 +162,7 @@ func (s *service) admit(ids []string) ([]device.Device, error) {
 		}
 		devices = append(devices, states[i].Device)
 	}
-	if err := s.rivals.Admit(devices...); err != nil {
+	if err := s.agent.Rivals.Admit(devices...); err != nil {
 		return nil, err
 	}
 	return devices, s.syncSpec()
@@ -171,7 +171,7 @@ func (s *service) admit(ids []string) ([]device.Device, error) {
 // PreStartContainer holds a container back while it would start without its
 // devices. Unlike a refused allocation, this is retried.
 func (s *service) PreStartContainer(context.Context, *pluginapi.PreStartContainerRequest) (*pluginapi.PreStartContainerResponse, error) {
-	if err := s.runtimeErr(); err != nil {
+	if err := s.agent.RuntimeErr(); err != nil {
 		return nil, fmt.Errorf("fabricwire: devices are injected through NRI, and %w; enable NRI in the container runtime", err)
 	}
 	if _, err := readAllocations(s.options.DevicePluginDir); err != nil {

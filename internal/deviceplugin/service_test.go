@@ -41,13 +41,13 @@ func (c listCounter) Send(*pluginapi.ListAndWatchResponse) error {
 
 func TestAnUnchangedListIsSentAgainOnlyNowAndThen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plugin := &Plugin{inventory: &inventory.Inventory{}, rivals: &rival.Guard{}}
+		plugin := &Plugin{agent: &agent.Agent{Inventory: &inventory.Inventory{}, Rivals: &rival.Guard{}}}
 		s := &service{resource: &resource{Plugin: plugin}, watched: make(chan struct{}), end: func() {}}
 		kubelet := listCounter{ctx: t.Context(), lists: make(chan struct{}, 100)}
 		go func() { _ = s.ListAndWatch(nil, kubelet) }()
 		for range 9 {
 			time.Sleep(10 * time.Second)
-			s.inventory.Changed.Fire()
+			s.agent.Inventory.Changed.Fire()
 		}
 		synctest.Wait()
 		if n := len(kubelet.lists); n != 2 {

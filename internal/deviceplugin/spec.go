@@ -31,8 +31,8 @@ func HasRun(cdiDir string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (p *Plugin) editsOf(host device.Snapshot, d device.Device) cdi.Edits {
-	return grant.Edits(host, d, p.options.Terms[extended.ClassOf(d.Type)])
+func (p *Plugin) termsOf(d device.Device) grant.Terms {
+	return p.options.Terms[extended.ClassOf(d.Type)]
 }
 
 // syncSpec leaves out a device that has gone, so that a container which names it
@@ -43,9 +43,9 @@ func (p *Plugin) syncSpec() error {
 	if p.ctx.Err() != nil {
 		return errors.New("the plugin is stopping")
 	}
-	host, entries, files := p.inventory.Current().Host, map[string]cdi.Edits{}, cdi.Files{}
+	host, entries, files := p.agent.Inventory.Current().Host, map[string]cdi.Edits{}, cdi.Files{}
 	for _, d := range host.Devices {
-		entries[d.Name] = p.editsOf(host, d)
+		entries[d.Name] = grant.Edits(host, d, p.termsOf(d))
 	}
 	if len(entries) > 0 {
 		var err error
@@ -57,7 +57,7 @@ func (p *Plugin) syncSpec() error {
 }
 
 func (p *Plugin) keepSpec(ctx context.Context) error {
-	p.inventory.KeepSpecs(ctx, inventory.Specs{
+	p.agent.Inventory.KeepSpecs(ctx, inventory.Specs{
 		Dir: p.options.CDIDir, Sync: p.syncSpec, Synced: p.warnHolders,
 		InUse: func(file string) bool { return file == specFile },
 	})
@@ -68,9 +68,9 @@ func (p *Plugin) keepSpec(ctx context.Context) error {
 func (p *Plugin) retire(ctx context.Context) error {
 	ours := func(h rival.Holder) bool { return h.Resource != "" && h.Class != extended.Neuron }
 	for {
-		changed := p.inventory.Changed.Wait()
+		changed := p.agent.Inventory.Changed.Wait()
 		// A holder counts even while its device is away.
-		if c := p.rivals.Conflicts(); len(c.Findings(p.inventory.Current().Host)) == 0 && !slices.ContainsFunc(c.Holders, ours) {
+		if c := p.agent.Rivals.Conflicts(); len(c.Findings(p.agent.Inventory.Current().Host)) == 0 && !slices.ContainsFunc(c.Holders, ours) {
 			break
 		}
 		select {
@@ -83,6 +83,6 @@ func (p *Plugin) retire(ctx context.Context) error {
 	p.specMu.Lock()
 	defer p.specMu.Unlock()
 	err := cdi.Dir(p.options.CDIDir).Sync(nil, specFile)
-	p.stop(err)
+	p.agent.Stop(err)
 	return nil
 }

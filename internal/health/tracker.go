@@ -65,7 +65,7 @@ type Tracker struct {
 }
 
 // Count notes the value of a device's LostCommands counter.
-func (t *Tracker) Count(name string, value uint64, _ time.Time) {
+func (t *Tracker) Count(name string, value uint64) {
 	if t.unresponsive == nil {
 		t.unresponsive = map[string]bool{}
 	}

@@ -12,16 +12,21 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/slow"
 	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
-// HealthInterval is how often counters are read and the kubelet is told again.
-const HealthInterval = 30 * time.Second
+// healthInterval is how often counters are read.
+const healthInterval = 30 * time.Second
+
+const counterPatience = time.Second
 
 // View is the hardware at one moment.
 type View struct {
 	// Host is what holders are served from.
 	Host device.Snapshot
+	// Scans counts the snapshots so far, and so tells whether Host has changed.
+	Scans int
 	// States are what new claims are offered. They mean nothing until Settled.
 	States  []health.State
 	Settled bool
@@ -30,6 +35,8 @@ type View struct {
 // Inventory holds the latest View. The zero value is ready.
 type Inventory struct {
 	Changed wake.Signal
+
+	counters slow.Reads[[]device.Counter]
 
 	mu      sync.Mutex
 	tracker health.Tracker
@@ -71,26 +78,36 @@ func (i *Inventory) Scanned(logger klog.Logger, host device.Snapshot) {
 	for _, skipped := range host.Skipped {
 		logger.V(1).Info("Skipped a device", "device", skipped.Name, "reason", skipped.Reason)
 	}
-	i.update(logger, func() { i.view.Host = host })
+	i.update(logger, func() { i.view.Host, i.view.Scans = host, i.view.Scans+1 })
 }
 
-// PollHealth looks for unanswered commands, and lets damping run out. A read
-// can hang, so do not wait for it to return.
+// PollHealth calls CheckHealth until ctx ends, which also lets damping run out.
 func (i *Inventory) PollHealth(ctx context.Context, host *device.Host) {
-	for ok := true; ok; ok = wake.Sleep(ctx, HealthInterval) {
-		lost := map[string]uint64{}
-		for _, dev := range i.Current().Host.Devices {
-			if dev.Type != device.EFA {
-				continue
-			}
-			for _, counter := range host.Counters(dev, func(name string) bool { return name == health.LostCommands }) {
-				lost[dev.Name] = counter.Value
-			}
-		}
-		i.update(klog.FromContext(ctx), func() {
-			for name, value := range lost {
-				i.tracker.Count(name, value, time.Now())
-			}
-		})
+	for wake.Sleep(ctx, healthInterval) {
+		i.CheckHealth(klog.FromContext(ctx), host)
 	}
+}
+
+// CheckHealth looks for unanswered commands.
+func (i *Inventory) CheckHealth(logger klog.Logger, host *device.Host) {
+	running := map[string]*slow.Read[[]device.Counter]{}
+	for _, dev := range i.Current().Host.Devices {
+		if dev.Type == device.EFA {
+			running[dev.Name] = i.counters.Start(dev.Name, func() []device.Counter {
+				return host.Counters(dev, func(name string) bool { return name == health.LostCommands })
+			})
+		}
+	}
+	lost := map[string]uint64{}
+	for name, read := range running {
+		// A card that hangs is left out, and holds up none of the others for long.
+		if counters, _ := read.Within(counterPatience); len(counters) > 0 {
+			lost[name] = counters[len(counters)-1].Value
+		}
+	}
+	i.update(logger, func() {
+		for name, value := range lost {
+			i.tracker.Count(name, value)
+		}
+	})
 }

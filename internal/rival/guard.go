@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,13 +21,18 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/internal/nodefs"
+	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
 const (
-	calmInterval = 5 * time.Second
+	// calmInterval is for what makes no socket, such as a pod that the kubelet has restored.
+	calmInterval = 30 * time.Second
+	// alertPeriod follows a new socket, which has yet to be listened on and registered.
+	alertPeriod = 10 * time.Second
 	// conflictInterval is shorter, since pods may be waiting for the devices.
 	conflictInterval = time.Second
 )
@@ -34,7 +42,9 @@ const (
 type Guard struct {
 	Self Self
 	// Node has the node's files; see [Self.Find].
-	Node     *nodefs.FS
+	Node *nodefs.FS
+	// Root is the directory that Node was opened at.
+	Root     string
 	NodeName string
 	Pods     corev1client.PodsGetter
 	// Inventory's signal also fires when the conflicts change.
@@ -72,7 +82,7 @@ func (g *Guard) Conflicts() Conflicts {
 // sockets again, so a rival that has only just started counts.
 func (g *Guard) Admit(devices ...device.Device) error {
 	now := g.Conflicts()
-	started, _ := g.Self.Find(g.Node)
+	started, _ := g.Self.Find(g.sockets())
 	now.Rivals = append(started, now.Rivals...)
 	for _, d := range devices {
 		if reason := now.Reason(d); reason != "" {
@@ -84,28 +94,56 @@ func (g *Guard) Admit(devices ...device.Device) error {
 
 // Run checks until ctx ends.
 func (g *Guard) Run(ctx context.Context) error {
-	for changed := g.Inventory.Changed.Wait(); ; {
+	var (
+		socketChanged wake.Signal
+		alertUntil    = time.Now().Add(alertPeriod)
+		calm          = calmInterval
+	)
+	err := dirwatch.Start(ctx, append([]string{g.Self.KubeletDir}, g.Self.socketDirs()...), func(event dirwatch.Event) {
+		// The kubelet keeps its checkpoints there too.
+		if name := path.Base(event.Path); event.Path == "" || !strings.HasPrefix(name, ".") && !strings.Contains(name, "checkpoint") && !strings.HasSuffix(name, "_state") {
+			socketChanged.Fire()
+		}
+	})
+	if err != nil {
+		calm = alertPeriod / 2
+	}
+	for changed, appeared := g.Inventory.Changed.Wait(), socketChanged.Wait(); ; {
 		interval := conflictInterval
-		if len(g.Conflicts().Findings(g.Inventory.Current().Host)) == 0 {
-			interval = calmInterval
+		if time.Now().After(alertUntil) && len(g.Conflicts().Findings(g.Inventory.Current().Host)) == 0 {
+			interval = calm
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-changed:
+		case <-appeared:
+			alertUntil = time.Now().Add(alertPeriod)
 		case <-time.After(interval):
 		}
-		changed = g.Inventory.Changed.Wait()
+		changed, appeared = g.Inventory.Changed.Wait(), socketChanged.Wait()
 		g.Check(ctx)
 	}
 }
+
+// quickList is a node whose directories are listed without a walk. Every prepare lists them.
+type quickList struct {
+	*nodefs.FS
+	root string
+}
+
+func (q quickList) ReadDir(name string) ([]fs.DirEntry, error) {
+	return os.ReadDir(path.Join(q.root, name))
+}
+
+func (g *Guard) sockets() fs.FS { return quickList{g.Node, g.Root} }
 
 // Check looks at the node once.
 func (g *Guard) Check(ctx context.Context) {
 	before, host := g.Conflicts(), g.Inventory.Current().Host
 	var now Conflicts
 	var err error
-	if now.Rivals, err = g.Self.Find(g.Node); err != nil {
+	if now.Rivals, err = g.Self.Find(g.sockets()); err != nil {
 		now.Unknown = fmt.Sprintf("another allocator cannot be ruled out: %v", access.Explain(err))
 	}
 	asked, err := g.Self.Ask(ctx, g.Node, host)

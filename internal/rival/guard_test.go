@@ -88,7 +88,7 @@ func newRig(t *testing.T, self Self) *rig {
 	}, metav1.CreateOptions{})
 	must(t, err)
 	self.KubeletDir, self.Resources = "/k", extended.Defaults()
-	r.Guard = &Guard{Self: self, Node: node, NodeName: "node", Pods: api, Inventory: &inventory.Inventory{}}
+	r.Guard = &Guard{Self: self, Node: node, Root: r.root, NodeName: "node", Pods: api, Inventory: &inventory.Inventory{}}
 	r.Inventory.Scanned(klog.Logger{}, host)
 	server := grpc.NewServer()
 	podresources.RegisterPodResourcesListerServer(server, r)

@@ -106,11 +106,17 @@ func (s Self) Find(node fs.FS) ([]Rival, error) {
 			}
 		}
 	}
-	for _, dir := range slices.Compact([]string{s.PluginDir(), path.Join(s.KubeletDir, "device-plugins")}) {
+	dirs := s.socketDirs()
+	for _, dir := range dirs[1:] {
 		search(dir, s.devicePlugin)
 	}
-	search(path.Join(s.KubeletDir, "plugins_registry"), s.draDriver)
+	search(dirs[0], s.draDriver)
 	return rivals, errors.Join(errs...)
+}
+
+// socketDirs returns the directory of DRA drivers' sockets, and then those of device plugins'.
+func (s Self) socketDirs() []string {
+	return slices.Compact([]string{path.Join(s.KubeletDir, "plugins_registry"), s.PluginDir(), path.Join(s.KubeletDir, "device-plugins")})
 }
 
 func (s Self) devicePlugin(socket string) Rival {
