@@ -9,6 +9,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/health"
 )
 
@@ -23,13 +24,19 @@ type attributes = map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
 // buildSlices keeps an unhealthy device as a tainted entry, so that a claim for
 // all devices waits for it. Without taints it can only be left out.
 func buildSlices(states []health.State, taints bool) []resourceslice.Slice {
+	if !taints {
+		states = slices.DeleteFunc(slices.Clone(states), func(s health.State) bool { return !s.Healthy() })
+	}
+	counts := map[extended.Class]int64{}
+	for _, state := range states {
+		counts[extended.ClassOf(state.Type)]++
+	}
 	var entries []resourceapi.Device
 	for _, state := range states {
 		entry := resourceapi.Device{Name: state.Name, Attributes: attributesOf(state.Device)}
+		// A selector sees one device at a time, so only this lets a claim for all of them demand a number.
+		entry.Attributes["countOnNode"] = resourceapi.DeviceAttribute{IntValue: new(counts[extended.ClassOf(state.Type)])}
 		if !state.Healthy() {
-			if !taints {
-				continue
-			}
 			entry.Taints = []resourceapi.DeviceTaint{{Key: unhealthyTaint, Value: state.Code, Effect: resourceapi.DeviceTaintEffectNoSchedule}}
 		}
 		entries = append(entries, entry)

@@ -78,3 +78,20 @@ func TestSlicesSplitAtTheLimitAndTaintOrWithdrawTheUnhealthy(t *testing.T) {
 		}
 	}
 }
+
+func TestCountOnNodeIsThatOfThePublishedDevicesOfOneClass(t *testing.T) {
+	var states []health.State
+	for _, kind := range []device.Type{device.EFA, device.EFA, device.EFA, device.InfiniBand, device.RoCE, device.Neuron} {
+		states = append(states, health.State{Device: device.Device{Type: kind}})
+	}
+	states[0].Code = health.PortDown
+	for taints, want := range map[bool]string{true: "[3 3 3 2 2 1]", false: "[2 2 2 2 1]"} {
+		var got []int64
+		for _, d := range buildSlices(states, taints)[0].Devices {
+			got = append(got, *d.Attributes["countOnNode"].IntValue)
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("with taints %t: got %v, want %s", taints, got, want)
+		}
+	}
+}
