@@ -15,7 +15,7 @@ LABS ?= 3
 BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: help build cross dist push image repository demo demo-rdma test test-unit test-lab tools lint generate clean
+.PHONY: help build cross dist push image repository demo demo-rdma test test-unit test-lab bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -68,6 +68,11 @@ tools: ## Build the components that test/tools pins, unless they are cached
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some
 	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./...
+
+# PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
+bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
+	@go -C test/bench test -timeout 0 -run '^TestBench$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
+		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE))
 
 lint: ## Run golangci-lint on both modules, and check that they are tidy
 	go mod tidy -diff

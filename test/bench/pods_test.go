@@ -1,0 +1,101 @@
+package bench
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+// pods starts a pod for each card, through the scheduler and the kubelet. Only one driver runs at a time.
+func (b *bench) pods(t *testing.T) {
+	n := size(len(b.machine.NICs), 1)
+	means, cpu, anonymous := figures{}, figures{}, figures{}
+	for round := range rounds(3) {
+		for _, d := range rotated(b.drivers(), round) {
+			// A subtest, because its end empties the namespace and then stops the driver.
+			ok := t.Run(d.name, func(t *testing.T) {
+				p := b.start(t, nil, d)[0]
+				pods := b.podsWithClaims(t, p, n)
+				settle(time.Second)
+				secondsBefore, callsBefore := b.kubeletPrepares(t, d)
+				cpuBefore := p.cpuTime(t)
+				together(t, n, func(i int) error { return b.TryCreate(t, pods[i]) })
+				for _, pod := range pods {
+					b.WaitForPhase(t, pod, corev1.PodRunning)
+				}
+				seconds, calls := b.kubeletPrepares(t, d)
+				if calls -= callsBefore; calls < n {
+					t.Fatalf("the kubelet counted %d prepares for %d pods", calls, n)
+				}
+				means.add(d, 1000*(seconds-secondsBefore)/float64(calls))
+				cpu.add(d, milliseconds(p.cpuTime(t)-cpuBefore))
+				anonymous.add(d, p.memory(t, "RssAnon"))
+				if nodes := b.View(t, pods[0], "main").Nodes; len(nodes) == 0 {
+					t.Fatalf("%s gave a pod no device", d.name)
+				}
+			})
+			if !ok {
+				t.FailNow()
+			}
+		}
+	}
+	name := fmt.Sprintf("%d pods at once, ", n)
+	b.report(row{name: name + "mean prepare", unit: "ms", note: "From the kubelet's `" + kubeletMetric + "`."}, means, 1.25, 0.1)
+	b.report(row{name: name + "driver's CPU time", unit: "ms", note: "Until all pods run, so with NRI's hooks and the writes to claims' status."}, cpu, 0, 0)
+	b.report(row{name: name + "anonymous memory after", unit: "MiB"}, anonymous, 0, 0)
+}
+
+// podsWithClaims creates n claims for one of the driver's cards, and returns a pod for each, not yet created.
+func (b *bench) podsWithClaims(t *testing.T, p *process, n int) (pods []*corev1.Pod) {
+	namespace := b.Namespace(t)
+	var addresses []string
+	for _, nic := range b.machine.NICs {
+		addresses = append(addresses, strconv.Quote(nic.Address))
+	}
+	domain, attribute := path.Split(string(p.offer.address))
+	expression := fmt.Sprintf("device.driver == %q && device.attributes[%q].?%s.orValue('') in [%s]",
+		p.name, cmp.Or(strings.TrimSuffix(domain, "/"), p.name), attribute, strings.Join(addresses, ", "))
+	b.Create(t, &resourcev1.DeviceClass{
+		ObjectMeta: metav1.ObjectMeta{Name: namespace},
+		Spec:       resourcev1.DeviceClassSpec{Selectors: []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: expression}}}},
+	})
+	for i := range n {
+		name := fmt.Sprint("holder-", i)
+		b.Create(t, lab.Claim(namespace, name, lab.Request("efa", namespace, 1)))
+		pods = append(pods, lab.Pod(namespace, name, name))
+	}
+	return pods
+}
+
+const kubeletMetric = "dra_grpc_operations_duration_seconds"
+
+// kubeletPrepares returns the total time and number of the kubelet's prepare calls to a driver.
+func (b *bench) kubeletPrepares(t *testing.T, d *driver) (seconds float64, calls int) {
+	text := get(b.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(lab.NodeName).SubResource("proxy", "metrics").DoRaw(t.Context()))(t)
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	for _, metric := range get(parser.TextToMetricFamilies(bytes.NewReader(text)))(t)[kubeletMetric].GetMetric() {
+		var labels []string
+		for _, label := range metric.GetLabel() {
+			labels = append(labels, path.Base(label.GetValue()))
+		}
+		if slices.Contains(labels, d.name) && slices.Contains(labels, "NodePrepareResources") {
+			seconds += metric.GetHistogram().GetSampleSum()
+			calls += int(metric.GetHistogram().GetSampleCount())
+		}
+	}
+	return seconds, calls
+}
