@@ -12,8 +12,14 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestValuesOnTheMigrationPageChangeTheChart(t *testing.T) {
-	page, err := os.ReadFile("../../docs/migration.md")
+func TestValuesOnTheMigrationPagesChangeTheChart(t *testing.T) {
+	for _, name := range []string{"migration", "device-plugin", "eks"} {
+		valuesChangeTheChart(t, name)
+	}
+}
+
+func valuesChangeTheChart(t *testing.T, name string) {
+	page, err := os.ReadFile("../../docs/" + name + ".md")
 	plain, renderErr := render(t, "")
 	flags := regexp.MustCompile("`--set ([^`]+)`").FindAllStringSubmatch(string(page), -1)
 	if err != nil || renderErr != nil || len(flags) == 0 {

@@ -18,7 +18,7 @@ func pages(t *testing.T) map[string]string {
 	t.Helper()
 	files, _ := filepath.Glob(repository + "/docs/*.md")
 	all := map[string]string{}
-	for _, file := range append(files, repository+"/README.md") {
+	for _, file := range append(files, repository+"/README.md", repository+"/CONTRIBUTING.md") {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
@@ -43,7 +43,7 @@ func commands(text string) []string {
 func TestLinksLeadSomewhereAndTheReadmeListsEveryPage(t *testing.T) {
 	all := pages(t)
 	for page, text := range all {
-		if page != "README.md" && !strings.Contains(all["README.md"], "]("+page+") |") {
+		if strings.HasPrefix(page, "docs/") && !strings.Contains(all["README.md"], "]("+page+") |") {
 			t.Errorf("the README's table lacks %s", page)
 		}
 		for _, match := range regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
