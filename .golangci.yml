@@ -27,6 +27,38 @@ linters:
   settings:
     depguard:
       rules:
+        # Imports run one way, through the layers of docs/architecture.md.
+        helpers:
+          files: ["**/internal/{access,atomicfile,dirwatch,finding,hostfs,instancetype,natural,nodefs,probe,slow,text,wake}/*.go", "!$test"]
+          list-mode: lax
+          deny: &rest [{pkg: github.com/fabricwire/fabricwire, desc: it is in a higher layer}]
+          allow: [github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural, github.com/fabricwire/fabricwire/internal/text, github.com/fabricwire/fabricwire/internal/wake]
+        device:
+          files: ["**/device/*.go", "!$test"]
+          list-mode: lax
+          deny: *rest
+          allow: [github.com/fabricwire/fabricwire/internal/dirwatch, github.com/fabricwire/fabricwire/internal/hostfs,
+            github.com/fabricwire/fabricwire/internal/instancetype, github.com/fabricwire/fabricwire/internal/slow]
+        edits:
+          files: ["**/{cdi,internal/grant}/*.go", "!$test"]
+          list-mode: lax
+          deny: *rest
+          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/atomicfile,
+            github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural]
+        nri:
+          files: ["**/nri/*.go", "!$test"]
+          list-mode: lax
+          deny: *rest
+          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/access,
+            github.com/fabricwire/fabricwire/internal/grant, github.com/fabricwire/fabricwire/internal/metrics]
+        agent:
+          files: ["**/internal/**/*.go", "!**/internal/deviceplugin/*.go", "!$test"]
+          deny: [{pkg: github.com/fabricwire/fabricwire/internal/agent, desc: only the two node plugins stand on it}]
+        plugins:
+          files: ["**/{dra,internal}/**.go", "!$test"]
+          deny:
+            - {pkg: github.com/fabricwire/fabricwire/dra, desc: only the command runs a node plugin}
+            - {pkg: github.com/fabricwire/fabricwire/internal/deviceplugin, desc: only the command runs a node plugin}
         device-knows-no-kubernetes:
           files: ["**/device/*.go", "!$test"]
           deny:
