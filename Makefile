@@ -15,7 +15,7 @@ LABS ?= 3
 BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: help build cross dist push image repository demo demo-rdma test test-unit test-lab bench tools lint generate clean
+.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -63,6 +63,10 @@ test: lint test-unit test-lab ## Run everything
 test-unit: ## Run the product's tests under the race detector
 	CGO_ENABLED=1 go test -race ./...
 
+fuzz: ## Fuzz each reader for FUZZTIME; make test runs only their seeds
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZTIME),1m) -fuzzminimizetime 1x ./$$(dirname $$file) || exit; done
+
 tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
 
@@ -83,6 +87,7 @@ lint: ## Run golangci-lint on both modules, and check that they are tidy
 generate: ## Render deploy/fabricwire.yaml from the chart, and docs/reference.md from the code
 	go test -p 1 -count=1 -run TestReference ./cmd/fabricwire ./dra $(addprefix ./internal/,check diagnose metrics referencetest) -regenerate
 	go -C test test -count=1 -run TestPlainManifest ./chart -update
+	go -C test test -count=1 ./api -update
 
 clean: ## Remove build results; the lab's tools stay in the user's cache directory
 	rm -rf bin dist
