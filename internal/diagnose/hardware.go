@@ -11,6 +11,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/health"
 	"github.com/fabricwire/fabricwire/internal/instancetype"
 	"github.com/fabricwire/fabricwire/internal/text"
 )
@@ -119,6 +120,8 @@ func describe(address, ibName string) string {
 
 func deviceFix(code device.SkipCode, efa bool) string {
 	switch {
+	case code == health.Unresponsive:
+		return UnresponsiveFix
 	case code == device.DriverNotBound && efa:
 		return "Run `modprobe efa` on the node. If the module is missing or too old for this card, install AWS's EFA driver; `dmesg | grep efa` shows a failed probe."
 	case code == device.DriverNotBound:

@@ -38,6 +38,10 @@ var hardwareScenarios = []scenario{
 	{name: "node with other numbers", files: files{"dev/infiniband/uverbs0": "231:7"}, want: []string{"error device-node-mismatch: is 231:7, but the kernel says 231:192"}},
 	{name: "node is a link", files: files{"dev/infiniband/uverbs0": "-> ../null"}, want: []string{"error device-node-mismatch: not a character device"}},
 	{name: "port state unreadable", files: files{c5nEFA + "/ports/1/state": "?"}, want: []string{"error device-unreadable: no port state"}},
+	{
+		name: "an EFA has lost a command", files: files{c5nEFA + "/hw_counters/no_completion_cmds": "1\n"}, setup: expect(1),
+		want: []string{"error device-unresponsive: bind the efa driver", "error too-few-devices: 0 of 1"},
+	},
 	{name: "too few attached", setup: expect(2), want: []string{"error too-few-devices: launch template"}},
 	{name: "more than expected", machine: "p4d.24xlarge", setup: expect(2)},
 	{

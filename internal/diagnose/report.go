@@ -16,14 +16,14 @@ type Layer string
 
 // The layers, from the bottom up.
 const (
-	HardwareLayer Layer = "hardware"
-	HostLayer     Layer = "host"
-	RuntimeLayer  Layer = "runtime"
+	hardwareLayer Layer = "hardware"
+	hostLayer     Layer = "host"
+	runtimeLayer  Layer = "runtime"
 	NetworkLayer  Layer = "network"
 )
 
 // NodeLayers are the layers that a node's own files tell of.
-var NodeLayers = []Layer{HardwareLayer, HostLayer, RuntimeLayer}
+var NodeLayers = []Layer{hardwareLayer, hostLayer, runtimeLayer}
 
 // Report is the outcome of checking some layers.
 type Report struct {
@@ -49,15 +49,15 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	if err != nil {
 		return report, err
 	}
-	if slices.Contains(layers, HardwareLayer) {
+	if slices.Contains(layers, hardwareLayer) {
 		want := Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}
-		report.Add(HardwareLayer, slices.Concat(Hardware(s, want), neuronFaults(s, setup.Neuron)))
+		report.Add(hardwareLayer, slices.Concat(Hardware(skipUnresponsive(device.FromFS(fsys), s), want), neuronFaults(s, setup.Neuron)))
 	}
-	if slices.Contains(layers, HostLayer) {
-		report.Add(HostLayer, Host(fsys, s))
+	if slices.Contains(layers, hostLayer) {
+		report.Add(hostLayer, Host(fsys, s))
 	}
-	if slices.Contains(layers, RuntimeLayer) {
-		report.Add(RuntimeLayer, runtimeLayer(fsys, s, setup))
+	if slices.Contains(layers, runtimeLayer) {
+		report.Add(runtimeLayer, judgeRuntime(fsys, s, setup))
 	}
 	return report, nil
 }

@@ -43,8 +43,8 @@ type Setup struct {
 // otherKubeletDirs are where distributions move the kubelet's root.
 var otherKubeletDirs = []string{"/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"}
 
-// runtimeLayer judges the kubelet's and the container runtime's side of the node.
-func runtimeLayer(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
+// judgeRuntime looks at the kubelet's and the container runtime's side of the node.
+func judgeRuntime(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Finding {
 	return slices.Concat(registration(fsys, setup), runtimeFeatures(fsys, setup), staleSpecs(fsys, s, setup), secondAllocator(fsys, s, setup))
 }
 

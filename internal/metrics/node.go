@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/slow"
 )
 
 // readTimeout is well within Prometheus's default of 10 s for a scrape.
@@ -40,14 +40,19 @@ var (
 	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "1 for each device, with its names and place.", []string{"device", "type", "ib_name", "pci_address", "pcie_root"}, nil)
 	faultDesc   = prometheus.NewDesc("fabricwire_device_unhealthy", "1 for a device that is kept from new claims, with the code of its fault.", []string{"device", "type", "reason"}, nil)
 	holderDesc  = prometheus.NewDesc("fabricwire_device_holder", "1 for each pod that holds a device, admin access apart.", slices.Concat(deviceLabels, []string{"claim"}), nil)
-	stalledDesc = prometheus.NewDesc("fabricwire_device_counters_stalled", "1 if the device's counters did not come within "+readTimeout.String()+" in this scrape.", []string{"device", "type"}, nil)
+	stalledDesc = prometheus.NewDesc("fabricwire_device_counters_stalled", "1 if the device's counters did not come within "+readTimeout.String()+".", []string{"device", "type"}, nil)
 	rateDesc    = prometheus.NewDesc("fabricwire_port_rate_bytes_per_second", "The port's link rate.", []string{"device", "type", "port"}, nil)
 )
+
+// CounterSource reads a device's counters; [device.Host] is one.
+type CounterSource interface {
+	Counters(d device.Device, want func(name string) bool) []device.Counter
+}
 
 // Handler serves the metrics of the node that state describes.
 func Handler(counters CounterSource, state func() Node) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(counters, state), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&collector{state: state, source: counters}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, call := range []Call{Prepare, Unprepare, NRI} {
 		registry.MustRegister(call.duration, call.errors)
 	}
@@ -55,13 +60,9 @@ func Handler(counters CounterSource, state func() Node) http.Handler {
 }
 
 type collector struct {
-	state   func() Node
-	reader  *reader
-	timeout time.Duration
-}
-
-func newCollector(counters CounterSource, state func() Node) *collector {
-	return &collector{state: state, reader: &reader{source: counters, running: map[string]*reading{}}, timeout: readTimeout}
+	state  func() Node
+	source CounterSource
+	reads  slow.Reads[[]device.Counter]
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
@@ -98,12 +99,12 @@ func (s sink) flag(desc *prometheus.Desc, set bool, labels ...string) {
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out, node := sink(metrics), c.state()
-	deadline, cancel := context.WithTimeout(context.Background(), c.timeout)
-	defer cancel()
-	readings := map[string]*reading{}
+	readings := map[string]*slow.Read[[]device.Counter]{}
 	for _, d := range node.Devices {
 		if d.SysPath != "" {
-			readings[d.Name] = c.reader.start(d.Device)
+			readings[d.Name] = c.reads.Start(d.Name, func() []device.Counter {
+				return c.source.Counters(d.Device, func(name string) bool { return counterMetrics[name].desc != nil })
+			})
 		}
 	}
 	out.flag(readyDesc, node.Ready)
@@ -114,10 +115,10 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, d := range node.Devices {
 		out.device(d, node.Holders[d.Name])
 		if r := readings[d.Name]; r != nil {
-			done := r.wait(deadline.Done())
+			counters, done := r.Within(readTimeout)
 			out.flag(stalledDesc, !done, d.Name, string(d.Type))
 			if done {
-				out.counters(d.Device, node.Holders[d.Name], r.counters)
+				out.counters(d.Device, node.Holders[d.Name], counters)
 			}
 		}
 	}

@@ -113,6 +113,7 @@ func TestAHungCardHoldsUpNeitherTheScrapeNorOtherCards(t *testing.T) {
 			t.Errorf("%d reads are stuck, want 1", reads)
 		}
 		close(source.release)
+		synctest.Wait()
 		wantLines(t, scrape(), `device_counters_stalled{device="pci-0000-10-1b-0",type="efa"} 0`)
 	})
 }

@@ -17,22 +17,21 @@ import (
 // socket with a listener.
 const LiveSocket = "listening"
 
-// Prober is a file system that can try its sockets.
-type Prober interface {
+// prober is a file system that can try its sockets.
+type prober interface {
 	Listening(name string) (bool, error)
 }
 
 // Listening reports whether a process listens on the Unix socket name. A socket
 // file outlives its process, so only a connection tells. Nothing is sent.
 func Listening(fsys fs.FS, name string) (bool, error) {
-	prober, ok := fsys.(Prober)
-	if !ok {
-		prober = New(fsys)
+	if node, ok := fsys.(prober); ok {
+		return node.Listening(name)
 	}
-	return prober.Listening(name)
+	return New(fsys).Listening(name)
 }
 
-// Listening implements [Prober].
+// Listening is the function of that name, for this node.
 func (f *FS) Listening(name string) (bool, error) {
 	found, err := f.find(name, true)
 	if errors.Is(err, fs.ErrNotExist) {

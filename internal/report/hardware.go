@@ -17,10 +17,10 @@ import (
 // broken: the installer may still be running when the plugin starts.
 const logRecheck = 30 * time.Second
 
-// healthFixes are for the faults that take more than one snapshot to see.
+// healthFixes are for the faults that a snapshot does not show.
 var healthFixes = map[string]string{
 	health.Lost:         "Look for the card's errors in `dmesg`; reboot or replace the node.",
-	health.Unresponsive: "Look for the card's errors in `dmesg`; bind the efa driver to it again, or reboot or replace the node.",
+	health.Unresponsive: diagnose.UnresponsiveFix,
 	health.Flapping:     "Check the card and its link; replace the node if this lasts.",
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/fabricwire/fabricwire/internal/hook"
 )
 
-// Kind is the CDI kind of a standalone spec.
-const Kind = "fabricwire.io/device"
+// kind is the CDI kind of a standalone spec.
+const kind = "fabricwire.io/device"
 
 // Options shape the spec.
 type Options struct {
@@ -36,7 +36,7 @@ func Render(host device.Snapshot, options Options, note func(string)) ([]byte, e
 		note("no RDMA devices found, so there is no spec")
 		return nil, nil
 	}
-	spec, err := cdi.NewSpec(Kind, entries(host, options.Terms, note))
+	spec, err := cdi.NewSpec(kind, entries(host, options.Terms, note))
 	if err != nil {
 		return nil, err
 	}

@@ -46,12 +46,15 @@ mountProfiles: {}
 paths:
   # The kubelet's --root-dir.
   kubelet: /var/lib/kubelet
-  # The kubelet keeps this path whatever its root is.
+  # The directory of device plugins' sockets. The kubelet keeps this path whatever its root is.
   devicePlugins: /var/lib/kubelet/device-plugins
+  # Where the runtime reads CDI specs.
   cdi: /var/run/cdi
-  # Empty turns NRI off, and with it the memlock adjustment.
+  # The runtime's NRI socket. Empty turns NRI off, and with it the memlock adjustment.
   nriSocket: /var/run/nri/nri.sock
+  # The node's sysfs, from which devices are discovered.
   sys: /sys
+  # The node's device nodes.
   dev: /dev
 
 # Read-only views of the node, through which the driver names a failed EFA installer and doctor checks the runtime.
@@ -63,16 +66,18 @@ hostViews:
   directories: [/etc/containerd]
 
 monitoring:
-  # These two need the Prometheus Operator.
+  # A PodMonitor for the driver's pods. It needs the Prometheus Operator.
   podMonitor: {enabled: false, interval: 30s}
+  # A PrometheusRule with the alerts. It needs the Prometheus Operator.
   alerts: {enabled: false}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false}
-  # Added to all three, for the selectors of Prometheus and Grafana.
+  # Added to the PodMonitor, the rule and the dashboard, for the selectors of Prometheus and Grafana.
   labels: {}
 
 # In each class's config, memlock and mountProfiles are what its claims get, and the most that they may ask for.
 deviceClasses:
+  # The EFAs, as the class efa.fabricwire.io.
   efa:
     enabled: true
     config: {}
@@ -86,6 +91,7 @@ deviceClasses:
   rdma:
     enabled: true
     config: {}
+    # Pods may ask for this resource instead of naming a claim. Empty turns that off.
     extendedResourceName: rdma/hca
   # The rdma devices together with their umad nodes, which can manage the fabric.
   umad:
@@ -121,7 +127,9 @@ node:
   securityContext: {}
   # Serves the probes and /metrics.
   port: 9464
+  # The log's level of detail, as klog's -v.
   logVerbosity: 0
+  # More flags for the command.
   extraArgs: []
   extraEnv: []
   podAnnotations: {}
@@ -151,7 +159,7 @@ node:
     - {key: aws.amazon.com/neuron, operator: Exists}
     - {key: nvidia.com/gpu, operator: Exists}
     - {key: fabricwire.io/not-ready, operator: Exists}
-  # Added to the list above.
+  # Added to the default tolerations.
   extraTolerations: []
 
 # The Deployment that keeps work off nodes until their devices are ready. The driver works without it.
@@ -163,11 +171,15 @@ controller:
   # Taints an open node again after a loss. Running pods stay.
   retaint:
     enabled: false
+    # How long the node must have failed without a break.
     after: 5m
     # The most nodes that are tainted again at one time: a number, or a percentage of the gated nodes.
     max: 5%
+  # Serves the probes.
   port: 9465
+  # The log's level of detail, as klog's -v.
   logVerbosity: 0
+  # More flags for the command.
   extraArgs: []
   podAnnotations: {}
   podLabels: {}
@@ -185,5 +197,5 @@ controller:
     - {key: aws.amazon.com/neuron, operator: Exists}
     - {key: nvidia.com/gpu, operator: Exists}
     - {key: fabricwire.io/not-ready, operator: Exists}
-  # Added to the list above.
+  # Added to the default tolerations.
   extraTolerations: []

@@ -1,0 +1,71 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/dirwatch"
+)
+
+// Keep rewrites the file whenever the devices change or it is deleted, until ctx
+// ends or a write fails.
+func Keep(ctx context.Context, host *device.Host, path string, options Options, note func(string)) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		mu      sync.Mutex
+		offered device.Snapshot
+		spec    []byte
+		failure error
+	)
+	update := func(change func() error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if ctx.Err() != nil {
+			return
+		}
+		if failure = change(); failure == nil && offered.Devices != nil {
+			failure = Save(path, spec)
+		}
+		if failure != nil {
+			stop()
+		}
+	}
+	dir := filepath.Dir(path)
+	err = dirwatch.Start(ctx, []string{filepath.Dir(dir), dir}, func(event dirwatch.Event) {
+		if event.Path == "" || event.Path == dir || event.Gone && event.Path == path {
+			update(func() error { return nil })
+		}
+	})
+	if err != nil {
+		note(fmt.Sprintf("a deleted spec will be restored only when the devices change: %v", err))
+	}
+	err = host.Watch(ctx, func(s device.Snapshot) {
+		update(func() (err error) {
+			if offered.Devices == nil {
+				// A file from an earlier run may be in use, so nothing is held back at first.
+				offered = s
+			}
+			offered = s.Offered(offered)
+			tell := note
+			if s.Settling {
+				// What is missing now is about to be there.
+				tell = func(string) {}
+			}
+			spec, err = Render(offered, options, tell)
+			return err
+		})
+	})
+	stop()
+	mu.Lock()
+	defer mu.Unlock()
+	return errors.Join(err, failure)
+}
