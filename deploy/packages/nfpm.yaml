@@ -35,6 +35,14 @@ scripts:
   preremove: deploy/packages/preremove.sh
   postremove: deploy/packages/postremove.sh
 
+overrides:
+  rpm:
+    depends: [/bin/sh]
+
+# Every dpkg and rpm reads gzip. Its default level takes much longer, for a slightly smaller file.
+deb:
+  compression: gzip:1
 rpm:
+  compression: gzip:1
   # The default is the name of the machine that builds.
   buildhost: localhost
