@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +55,8 @@ type controller struct {
 	sources  readiness.Sources
 	recorder record.EventRecorder
 	queue    workqueue.TypedRateLimitingInterface[string]
+	// synced is set once the stores hold the whole cluster, and working once every node is in the queue.
+	synced, working atomic.Bool
 
 	nodes      store[readiness.Node]
 	slices     store[readiness.Slice]
@@ -73,11 +76,17 @@ func newController(sources readiness.Sources, options Options) *controller {
 	c := &controller{
 		Options:    options,
 		sources:    sources,
-		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](20*time.Millisecond, 30*time.Second)),
 		memories:   map[string]*memory{},
 		unlabelled: map[string]bool{},
 		budget:     newBudget(options.RetaintMax),
 	}
+	c.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[string](20*time.Millisecond, 30*time.Second),
+		workqueue.TypedRateLimitingQueueConfig[string]{
+			DelayingQueue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{
+				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[string]{Queue: newLanes(c.laneOf)}),
+			}),
+		})
 	c.nodes = newStore(c.sources.Nodes(), sources.Driver.NodeOf, func(n readiness.Node) string { return n.Name }, c.nodeChanged)
 	c.slices = byNode(c, c.sources.Slices(""), readiness.SliceOf, func(s readiness.Slice) string { return s.Node })
 	c.plugins = byNode(c, c.sources.Plugins(c.Namespace), readiness.PluginOf, func(p readiness.Plugin) string { return p.Node })
@@ -100,7 +109,7 @@ func byNode[O object, T any](c *controller, source readiness.Source[O], reduce f
 	return newStore(source, reduce, node, func(before, after *T) {
 		for _, value := range []*T{before, after} {
 			if value != nil {
-				c.queue.Add(node(*value))
+				c.enqueue(node(*value))
 			}
 		}
 	})
@@ -116,7 +125,25 @@ func (c *controller) nodeChanged(before, after *readiness.Node) {
 		c.unlabelled[name] = true
 	}
 	c.mu.Unlock()
-	c.queue.Add(name)
+	c.enqueue(name)
+}
+
+// enqueue ignores the first lists, since a node's lane is known only when all of them are in.
+func (c *controller) enqueue(name string) {
+	if c.synced.Load() {
+		c.queue.Add(name)
+	}
+}
+
+func (c *controller) laneOf(name string) lane {
+	found := c.nodes.get(name)
+	switch {
+	case len(found) == 0 || !found[0].Tainted() || !readiness.Judge(c.facts(found[0]), time.Now()).Ready:
+		return ordinary
+	case c.working.Load():
+		return justReady
+	}
+	return foundReady
 }
 
 // run works until ctx ends.
@@ -139,7 +166,13 @@ func (c *controller) run(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return
 	}
-	klog.FromContext(ctx).Info("Judging nodes", "nodes", len(c.nodes.indexer.ListKeys()))
+	c.synced.Store(true)
+	names := c.nodes.indexer.ListKeys()
+	for _, name := range names {
+		c.queue.Add(name)
+	}
+	c.working.Store(true)
+	klog.FromContext(ctx).Info("Judging nodes", "nodes", len(names))
 	for range workers {
 		running.Go(func() {
 			for c.work(ctx) {

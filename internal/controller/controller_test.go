@@ -14,11 +14,13 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/features"
 	featuretesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/kubernetes/fake"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/klog/v2"
 
@@ -55,6 +57,14 @@ func slice(node string) *resourceapi.ResourceSlice {
 
 // withFleet runs a test on nodes that have a device each, and that the controller has opened.
 func withFleet(t *testing.T, size int, after time.Duration, test func(*fleet)) {
+	withClosedFleet(t, size, after, 0, func(f *fleet) {
+		f.wantTainted(time.Second, 0)
+		test(f)
+	})
+}
+
+// withClosedFleet starts the test together with the controller. Each write to a Node takes writeTime.
+func withClosedFleet(t *testing.T, size int, after, writeTime time.Duration, test func(*fleet)) {
 	// The fake server cannot stream a list.
 	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, false)
 	// One default handler sleeps by a time that it took from the real clock.
@@ -72,13 +82,41 @@ func withFleet(t *testing.T, size int, after time.Duration, test func(*fleet)) {
 		defer time.Sleep(time.Hour) // for the back-off of Events
 		defer stop()
 		go func() {
-			_ = Run(ctx, readiness.Sources{Client: f.client}, Options{
+			_ = Run(ctx, readiness.Sources{Client: slowClient{f.client, writeTime}}, Options{
 				Namespace: "ns", Grace: 10 * time.Second, RetaintAfter: after, RetaintMax: intstr.FromString("10%"),
 			})
 		}()
-		f.wantTainted(time.Second, 0)
 		test(f)
 	})
+}
+
+// slowClient waits outside the fake server, which holds a lock while it reacts.
+type slowClient struct {
+	*fake.Clientset
+	delay time.Duration
+}
+
+type slowCore struct {
+	corev1client.CoreV1Interface
+	delay time.Duration
+}
+
+type slowNodes struct {
+	corev1client.NodeInterface
+	delay time.Duration
+}
+
+func (s slowClient) CoreV1() corev1client.CoreV1Interface {
+	return slowCore{s.Clientset.CoreV1(), s.delay}
+}
+
+func (s slowCore) Nodes() corev1client.NodeInterface {
+	return slowNodes{s.CoreV1Interface.Nodes(), s.delay}
+}
+
+func (s slowNodes) Patch(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, sub ...string) (*corev1.Node, error) {
+	time.Sleep(s.delay)
+	return s.NodeInterface.Patch(ctx, name, kind, data, options, sub...)
 }
 
 func (f *fleet) react(action clienttesting.Action) (bool, runtime.Object, error) {
@@ -127,14 +165,38 @@ func (f *fleet) wantTainted(after time.Duration, count int) []string {
 	f.Helper()
 	time.Sleep(after)
 	synctest.Wait()
-	tainted := slices.DeleteFunc(f.all(), func(name string) bool {
-		node, err := f.client.Tracker().Get(corev1.SchemeGroupVersion.WithResource("nodes"), "", name)
-		return err == nil && len(node.(*corev1.Node).Spec.Taints) == 0
-	})
+	tainted := slices.DeleteFunc(f.all(), f.isOpen)
 	if len(tainted) != count {
 		f.Fatalf("%v are tainted, want %d", tainted, count)
 	}
 	return tainted
+}
+
+func (f *fleet) isOpen(name string) bool {
+	node, err := f.client.Tracker().Get(corev1.SchemeGroupVersion.WithResource("nodes"), "", name)
+	return err == nil && len(node.(*corev1.Node).Spec.Taints) == 0
+}
+
+func TestNewlyReadyNodeOvertakesTheBacklog(t *testing.T) {
+	const writeTime, rounds = time.Second, 6
+	withClosedFleet(t, rounds*workers, 0, writeTime, func(f *fleet) {
+		time.Sleep(writeTime / 2)
+		// One of them already waits in the queue when it becomes ready, and one gets there ready.
+		f.restore("late")
+		for _, name := range []string{"early", "late"} {
+			if err := f.client.Tracker().Add(newNode(name)); err != nil {
+				f.Fatal(err)
+			}
+			synctest.Wait()
+		}
+		f.restore("early")
+		// The writes in flight end, and then each node takes two.
+		time.Sleep(4 * writeTime)
+		if !f.isOpen("early") || !f.isOpen("late") {
+			f.Error("a new node waits behind the backlog")
+		}
+		f.wantTainted(time.Minute, 0)
+	})
 }
 
 func TestRestartsCauseNoWrites(t *testing.T) {
