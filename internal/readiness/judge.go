@@ -130,7 +130,7 @@ func Judge(f Facts, now time.Time) Verdict {
 		return v.because(NothingPublished, "the plugin has published only some of its ResourceSlices", "see the plugin's log")
 	case hasPlugin && plugin.Started.IsZero():
 		return v.because(PluginStarting, "plugin pod "+plugin.Name+" has not started yet", "")
-	case v.API == DevicePlugin && (hasPlugin || v.Healthy > 0):
+	case v.API == DevicePlugin && (hasPlugin || v.Healthy > 0), plugin.Registered:
 		// The kubelet marks every device unhealthy while their plugin is away.
 		v.Passing = v.Healthy == 0
 		return v.devices(p, nil)

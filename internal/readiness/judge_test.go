@@ -22,6 +22,14 @@ func TestJudge(t *testing.T) {
 		return report.Report{Code: code, Message: "so says the node", Fix: "mend " + code, Renewed: now.Add(-age)}
 	}
 	running := []Plugin{{Name: "p", Started: now.Add(-time.Hour)}}
+	readyUnder := func(api API) []Plugin {
+		return []Plugin{PluginOf(&corev1.Pod{
+			Spec: corev1.PodSpec{Containers: []corev1.Container{{Env: []corev1.EnvVar{{Name: "FABRICWIRE_API", Value: string(api)}}}}},
+			Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{
+				Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}},
+			}}},
+		})}
+	}
 	gate := []corev1.Taint{{Key: TaintKey, Effect: corev1.TaintEffectNoSchedule}}
 	one, four := expect("1"), expect("4")
 	for _, c := range []struct {
@@ -47,6 +55,8 @@ func TestJudge(t *testing.T) {
 		{"an earlier machine's slice", Facts{Node: one, Slices: []Slice{{Owner: "old", Siblings: 1, Healthy: 4}}, Plugins: running}, NothingPublished, "published nothing", true},
 		{"device plugin", Facts{Node: Node{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 4}}, DevicesReady, "4 healthy", false},
 		{"device plugin, one lost", Facts{Node: Node{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 3}}, UnhealthyDevices, "1 unhealthy device", false},
+		{"device plugin, no devices", Facts{Node: one, Plugins: readyUnder(DevicePlugin)}, NoDevices, "launch the node with EFA", true},
+		{"a DRA plugin without a slice", Facts{Node: one, Plugins: readyUnder(DRA)}, NothingPublished, "published nothing", true},
 		{"device plugin, restarting", Facts{Node: Node{Capacity: 4}, Plugins: running}, UnhealthyDevices, "4 unhealthy", true},
 		{"another plugin's resource beside our slice", Facts{Node: Node{UID: "new", Capacity: 4, Allocatable: 4}, Slices: devices(0)}, NoDevices, "", false},
 		{"the node waits for its CNI", Facts{Node: Node{Taints: gate, Down: "cni plugin not initialized"}}, NodeNotReady, "let the CNI's pods tolerate", false},

@@ -29,6 +29,9 @@ type Plugin struct {
 	Trouble string
 	// Leaving is true for a pod that is being deleted.
 	Leaving bool
+	// Registered is true for a device plugin that the kubelet knows. It has no
+	// empty slice with which to say that the node has no devices.
+	Registered bool
 }
 
 // PluginOf reduces a plugin's pod.
@@ -48,8 +51,15 @@ func PluginOf(pod *corev1.Pod) Plugin {
 			p.Started = c.State.Running.StartedAt.Time
 		}
 		p.Trouble = cmp.Or(p.Trouble, containerTrouble(c))
+		p.Registered = p.Registered || c.Ready && isDevicePlugin(pod, c.Name)
 	}
 	return p
+}
+
+func isDevicePlugin(pod *corev1.Pod, container string) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return c.Name == container && slices.Contains(c.Env, corev1.EnvVar{Name: "FABRICWIRE_API", Value: string(DevicePlugin)})
+	})
 }
 
 // targetNode also knows a pod that is not scheduled yet, from the affinity that
