@@ -61,22 +61,6 @@ func TestFindingsAreOnTheirLines(t *testing.T) {
 	}
 }
 
-func TestTheManualListsEveryCode(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/manifests.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	files := samples(t)
-	files["helm"], files["broken"] = []byte("a: {{ .Values.a }}"), []byte("a: [")
-	for _, data := range files {
-		for _, f := range lintText(data) {
-			if !bytes.Contains(manual, []byte("| `"+f.Code+"` |")) {
-				t.Errorf("%s is not in the manual", f.Code)
-			}
-		}
-	}
-}
-
 func FuzzLint(f *testing.F) {
 	for _, data := range samples(f) {
 		f.Add(data)

@@ -79,7 +79,7 @@ func (e *Edit) Apply() error {
 	d := e.doc
 	st := styleOf(d.text, d.Root.syntax)
 	text := newSplicer(e, st).apply()
-	budget := 2 * MaxAliasValues
+	budget := 2 * maxAliasValues
 	root, err := parse(text, 1, &budget)
 	if err != nil || root == nil || !e.gives(d.Root, root) {
 		return ErrSideEffect

@@ -15,9 +15,9 @@ import (
 const (
 	MaxBytes     = 8 << 20
 	MaxDocuments = 50_000
-	MaxDepth     = 200
-	// MaxAliasValues bounds what aliases add when they are expanded. A string counts once per 64 bytes.
-	MaxAliasValues = 500_000
+	maxDepth     = 200
+	// maxAliasValues bounds what aliases add when they are expanded. A string counts once per 64 bytes.
+	maxAliasValues = 500_000
 )
 
 // An Error says why a file cannot be read as a manifest.
@@ -68,7 +68,7 @@ func Read(r io.Reader) (*File, error) {
 		return nil, &Error{Message: fmt.Sprintf("the file has more than %d documents", MaxDocuments), Fix: "split it into several files"}
 	}
 	file := &File{encoding: enc}
-	line, newline, budget := 1, lineEnding(text, "\n"), MaxAliasValues
+	line, newline, budget := 1, lineEnding(text, "\n"), maxAliasValues
 	for _, text := range texts {
 		root, err := parse(text, line, &budget)
 		if err != nil {

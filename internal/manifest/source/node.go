@@ -107,7 +107,7 @@ func (x *expander) expand(s *syntax, depth int, aliased bool) (*Node, error) {
 		s, aliased = s.alias, true
 	}
 	n.Kind, n.Value, n.syntax = s.kind, s.value, s
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return nil, depthError(n.Line)
 	}
 	if aliased {
@@ -115,7 +115,7 @@ func (x *expander) expand(s *syntax, depth int, aliased bool) (*Node, error) {
 	}
 	if *x.budget < 0 {
 		return nil, &Error{
-			Line: n.Line, Message: fmt.Sprintf("aliases expand to more than %d values", MaxAliasValues),
+			Line: n.Line, Message: fmt.Sprintf("aliases expand to more than %d values", maxAliasValues),
 			Fix: "use fewer aliases inside anchors",
 		}
 	}

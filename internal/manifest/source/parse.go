@@ -14,9 +14,6 @@ import (
 // variable matches what envsubst or a shell replaces: $NAME, ${NAME} and ${NAME:-default}.
 var variable = regexp.MustCompile(`\$(?:[A-Za-z_]\w*|\{[A-Za-z_]\w*(?::?[-=+][\w./-]*)?\})`)
 
-// HasVariable reports whether text holds a variable that is yet to be expanded.
-func HasVariable(text string) bool { return variable.MatchString(text) }
-
 // IsVariable reports whether text is one unexpanded variable and nothing else.
 func IsVariable(text string) bool { return text != "" && variable.FindString(text) == text }
 
@@ -100,7 +97,7 @@ func helmError(line int) error {
 
 func depthError(line int) error {
 	return &Error{
-		Line: line, Message: fmt.Sprintf("values nest more than %d levels deep", MaxDepth),
+		Line: line, Message: fmt.Sprintf("values nest more than %d levels deep", maxDepth),
 		Fix: "flatten the document, and check that no anchor contains an alias of itself",
 	}
 }

@@ -62,7 +62,7 @@ func (l *locator) offset(n *yaml.Node) int {
 
 func (l *locator) locate(n *yaml.Node, depth int) (*syntax, error) {
 	s := &syntax{tag: n.Tag, line: l.firstLine + n.Line - 1, start: l.offset(n), anchored: n.Anchor != ""}
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return nil, depthError(s.line)
 	}
 	s.end, s.body = s.start, s.start

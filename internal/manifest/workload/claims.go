@@ -20,8 +20,8 @@ var (
 	rdmaWord = regexp.MustCompile(`(?:^|[^a-z])(?:rdma|infiniband|roce)(?:$|[^a-z])`)
 )
 
-// FabricOf tells from its words what a class or claim is for. Clusters add classes of their own, so no list would do.
-func FabricOf(name string) Fabric {
+// fabricOf tells from its words what a class or claim is for. Clusters add classes of their own, so no list would do.
+func fabricOf(name string) Fabric {
 	switch {
 	case efaWord.MatchString(name):
 		return EFA
@@ -54,7 +54,7 @@ func Claims(root *source.Node) []*Claim {
 		for _, request := range claim.Devices.Items("requests") {
 			var fabric Fabric
 			for _, alternative := range Alternatives(request) {
-				fabric |= FabricOf(alternative.Text("deviceClassName"))
+				fabric |= fabricOf(alternative.Text("deviceClassName"))
 			}
 			claim.Requests[request.Text("name")] = fabric
 			claim.Fabric |= fabric
@@ -122,9 +122,9 @@ func (c Catalog) FabricOfClaim(pod *Pod, item *source.Node, request string) Fabr
 	case claim != nil:
 		return claim.Fabric
 	case request != "":
-		return FabricOf(Short(request))
+		return fabricOf(Short(request))
 	}
-	return FabricOf(Short(item.Text("name")) + " " + Short(item.Text("resourceClaimName")) + " " + Short(item.Text("resourceClaimTemplateName")))
+	return fabricOf(Short(item.Text("name")) + " " + Short(item.Text("resourceClaimName")) + " " + Short(item.Text("resourceClaimTemplateName")))
 }
 
 // Claimed tells what a container gets through the claims that it names.

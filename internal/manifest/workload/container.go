@@ -79,8 +79,8 @@ func (c Count) String() string {
 	return strconv.Itoa(c.Number)
 }
 
-// MaxCount is far more devices than any machine has.
-const MaxCount = 1024
+// maxCount is far more devices than any machine has.
+const maxCount = 1024
 
 var (
 	// sedPlaceholder matches what scripts replace with sed: NUM_EFA, __NUM_EFA__ and <num-efa>.
@@ -99,8 +99,8 @@ func ParseCount(n *source.Node) (Count, error) {
 		text = strconv.FormatInt(number, 10)
 	}
 	quantity, ok := ParseQuantity(text)
-	if !ok || quantity.Sign() < 0 || quantity.CmpInt64(MaxCount) > 0 || quantity.MilliValue()%1000 != 0 {
-		return Count{}, fmt.Errorf("%q is neither a whole number from 0 to %d nor a variable", Short(n.Value), MaxCount)
+	if !ok || quantity.Sign() < 0 || quantity.CmpInt64(maxCount) > 0 || quantity.MilliValue()%1000 != 0 {
+		return Count{}, fmt.Errorf("%q is neither a whole number from 0 to %d nor a variable", Short(n.Value), maxCount)
 	}
 	return Count{Number: int(quantity.Value())}, nil
 }
