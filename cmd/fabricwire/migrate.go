@@ -15,7 +15,6 @@ func newMigrateCommand() *cobra.Command {
 	var (
 		options  migrate.Options
 		topology topologyFlags
-		aligned  bool
 	)
 	cmd := &cobra.Command{
 		Use:   "migrate FILE",
@@ -28,12 +27,13 @@ func newMigrateCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var err error
-			if aligned {
+			if options.Align || slices.ContainsFunc([]string{"root", "simulate", "node"}, cmd.Flags().Changed) {
 				if options.Machine, err = topology.read(cmd.Context()); err != nil {
 					return err
 				}
-			} else if slices.ContainsFunc([]string{"root", "simulate", "node", "accelerator-class"}, cmd.Flags().Changed) {
-				note("without --align, the machine is not looked at")
+			}
+			if !options.Align && options.AcceleratorClass != "" {
+				note("without --align, accelerators stay as they are")
 			}
 			file, err := openManifest(args[0])
 			if err != nil {
@@ -56,7 +56,7 @@ func newMigrateCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.Class, "device-class", claim.EFAClass, "the `DeviceClass` that the claims ask for")
 	flags.BoolVar(&options.DropPrivileges, "drop-privileges", false, "remove privileged and IPC_LOCK from containers that have EFAs")
-	flags.BoolVar(&aligned, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
+	flags.BoolVar(&options.Align, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
 	topology.register(flags, &options.AcceleratorClass)
 	return cmd
 }

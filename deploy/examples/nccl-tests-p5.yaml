@@ -1,146 +1,35 @@
 # NCCL's all-reduce test on two whole p5.48xlarge nodes. It needs Kubeflow's MPI Operator, NVIDIA's DRA driver, and your
 # image with nccl-tests, aws-ofi-nccl, and an sshd that user 1000 can run with /home/mpiuser/.sshd_config.
 # The templates come from `fabricwire template --simulate p5.48xlarge --gpus 8`. A claim holds 32 devices, so there are two.
-# 8 GPUs with 32 EFAs, 4 in each of 8 PCIe roots.
+# A whole machine: 8 GPUs with 32 EFAs. A node holds 1 such pod.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: gpu-6-efa-24-numa-000011
+  name: efa-all-32
 spec:
   spec:
     devices:
       requests:
-      - name: gpu-0
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-0
+      - name: efa
         exactly:
           deviceClassName: efa.fabricwire.io
-          count: 4
+          allocationMode: All
           selectors:
           - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
-      - name: gpu-1
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-1
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
-      - name: gpu-2
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-2
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
-      - name: gpu-3
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-3
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 0"
-      - name: gpu-4
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-4
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
-      - name: gpu-5
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-5
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
-      constraints:
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-0
-        - efa-0
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-1
-        - efa-1
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-2
-        - efa-2
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-3
-        - efa-3
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-4
-        - efa-4
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-5
-        - efa-5
+              expression: "device.attributes[device.driver].?countOnNode.orValue(0) == 32"
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: gpu-2-efa-8-numa-11
+  name: gpu-8
 spec:
   spec:
     devices:
       requests:
-      - name: gpu-0
+      - name: gpu
         exactly:
           deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-0
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
-      - name: gpu-1
-        exactly:
-          deviceClassName: gpu.nvidia.com
-          count: 1
-      - name: efa-1
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
-          selectors:
-          - cel:
-              expression: "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == 1"
-      constraints:
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-0
-        - efa-0
-      - matchAttribute: resource.kubernetes.io/pcieRoot
-        requests:
-        - gpu-1
-        - efa-1
+          count: 8
 ---
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
@@ -174,9 +63,9 @@ spec:
           - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           resourceClaims:
           - name: devices
-            resourceClaimTemplateName: gpu-6-efa-24-numa-000011
+            resourceClaimTemplateName: efa-all-32
           - name: devices-2
-            resourceClaimTemplateName: gpu-2-efa-8-numa-11
+            resourceClaimTemplateName: gpu-8
           containers:
           - name: worker
             image: example.com/nccl-tests

@@ -1,6 +1,6 @@
 # Four pods that each take a quarter of a p5.48xlarge. It needs NVIDIA's DRA driver, and your image with libfabric.
 # The template comes from `fabricwire template --simulate p5.48xlarge --gpus 2`.
-# 2 GPUs with 8 EFAs, 4 in each of 2 PCIe roots.
+# 2 GPUs with 8 EFAs, 4 in each of 2 PCIe roots. A node holds 4 such pods.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -13,14 +13,14 @@ spec:
         exactly:
           deviceClassName: gpu.nvidia.com
           count: 1
-      - name: efa-0
-        exactly:
-          deviceClassName: efa.fabricwire.io
-          count: 4
       - name: gpu-1
         exactly:
           deviceClassName: gpu.nvidia.com
           count: 1
+      - name: efa-0
+        exactly:
+          deviceClassName: efa.fabricwire.io
+          count: 4
       - name: efa-1
         exactly:
           deviceClassName: efa.fabricwire.io

@@ -1,7 +1,7 @@
 # Four linked Neuron devices of a trn1.32xlarge with their two EFAs. It needs the chart's deviceClasses.neuron.enabled,
 # and your image with the Neuron tools. With AWS's Neuron DRA driver, name the class neuron.aws.com instead.
 # The template comes from `fabricwire template --simulate trn1.32xlarge --neuron 4`.
-# 4 Neuron devices with 2 EFAs, in one 4-device group.
+# 4 Neuron devices with 2 EFAs, in one 4-device group. A node holds 4 such pods.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -9,6 +9,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
 
+	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/text"
 )
 
@@ -25,6 +26,8 @@ type request struct {
 	filter      typeFilter
 	// count is 0 for all devices.
 	count int
+	// onNode, unless 0, is how many devices a selector demands that the node has.
+	onNode int
 	// selective is true if selectors narrow the request in ways unknown here.
 	selective, admin, tolerant bool
 }
@@ -92,10 +95,12 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 				return d, fmt.Sprintf("claim %s names the DeviceClass %s, which does not exist", claim.Name, o.DeviceClassName)
 			}
 			if ours, filter, selective := readClass(class, driver); ours {
-				alternatives = append(alternatives, request{
+				alternative := request{
 					name: r.Name, class: class.Name, filter: filter, count: int(o.Count),
-					selective: selective || len(o.Selectors) > 0, admin: admin, tolerant: len(o.Tolerations) > 0,
-				})
+					selective: selective, admin: admin, tolerant: len(o.Tolerations) > 0,
+				}
+				alternative.readSelectors(o.Selectors)
+				alternatives = append(alternatives, alternative)
 			}
 		}
 		if len(alternatives) == len(options) {
@@ -106,6 +111,17 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 		return d, fmt.Sprintf("claim %s asks for %d devices, but a claim holds at most %d; split it", claim.Name, least, resourceapi.AllocationResultsMaxSize)
 	}
 	return d, ""
+}
+
+// readSelectors understands only the one that template and migrate write.
+func (r *request) readSelectors(selectors []resourceapi.DeviceSelector) {
+	for _, selector := range selectors {
+		if count, known := manifest.CountIn(ptr.Deref(selector.CEL, resourceapi.CELDeviceSelector{}).Expression); known {
+			r.onNode = count
+		} else {
+			r.selective = true
+		}
+	}
 }
 
 func (d demand) String() string {

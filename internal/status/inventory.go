@@ -15,6 +15,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
+	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/natural"
 	"github.com/fabricwire/fabricwire/internal/readiness"
 	"github.com/fabricwire/fabricwire/internal/report"
@@ -40,9 +41,6 @@ type inventory struct {
 	mu         sync.Mutex
 	notChecked []string
 }
-
-// sharesCapacity limits the holders of a shared device.
-const sharesCapacity = "shares"
 
 // holdings are a node's allocated devices, by name.
 type holdings map[string]holding
@@ -164,7 +162,7 @@ func (inv *inventory) readClaims(ctx context.Context) error {
 			if holders[result.Pool] == nil {
 				holders[result.Pool] = holdings{}
 			}
-			taken := result.ConsumedCapacity[sharesCapacity]
+			taken := result.ConsumedCapacity[manifest.SharesCapacity]
 			holders[result.Pool][result.Device] = holding{name, holders[result.Pool][result.Device].shares + taken.Value()}
 		}
 	})

@@ -148,7 +148,10 @@ func TestWhyAPodWaits(t *testing.T) {
 		root    = ", constraints: [matchAttribute: resource.kubernetes.io/pcieRoot]"
 	)
 	efas := func(how string) string { return "requests: [{name: r, exactly: {deviceClassName: efa, " + how + "}}]" }
+	const wholeOfFour = "allocationMode: All, selectors: [cel: {expression: 'device.attributes[device.driver].?countOnNode.orValue(0) == 4'}]"
 	for _, c := range []struct{ pod, claim, want string }{
+		{claimed, efas(wholeOfFour), "gpu-2 has 3 free of the 4 needed"},
+		{claimed, efas(wholeOfFour), "gpu-10 has 2 devices of efa, and the claim is for a node with 4"},
 		{claimed, efas("count: 4"), "gpu-2 has 3 free of the 4 needed: 4 published, 0 unhealthy, 1 allocated\n    held by ns/held"},
 		{claimed, efas("count: 4"), "gpu-11 is closed by the taint fabricwire.io/not-ready (TooFewDevices)"},
 		{claimed, efas("count: 4"), "each of cpu, fargate has no devices"},

@@ -10,6 +10,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
 
+	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/readiness"
 	"github.com/fabricwire/fabricwire/internal/text"
 )
@@ -42,7 +43,7 @@ func deviceOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQua
 		return ptr.Deref(a.StringValue, "other") // values of other types pass as equal
 	}
 	result := device{name: d.Name, kind: value(driver + "/type"), faulty: readiness.FaultOf(d) != ""}
-	if capacity, shared := d.Capacity[sharesCapacity]; shared {
+	if capacity, shared := d.Capacity[manifest.SharesCapacity]; shared {
 		result.shares = capacity.Value.Value()
 	}
 	for _, name := range wanted {
@@ -112,6 +113,8 @@ func (s stock) lacks(r request, promise bool) (string, []string) {
 	switch {
 	case total == 0:
 		return "has no device of " + r.class, nil
+	case r.onNode != 0 && r.onNode != total:
+		return fmt.Sprintf("has %s of %s, and the claim is for a node with %d", text.Count(total, "device"), r.class, r.onNode), nil
 	case len(free) >= need:
 		if promise && exclusive {
 			s.promised[r.class] = need

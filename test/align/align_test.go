@@ -22,20 +22,24 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-var kubernetes = flag.String("kubernetes", "1.37", "the release whose scheduler is tested: 1.37 or 1.34")
+var (
+	kubernetes   = flag.String("kubernetes", "1.37", "the release whose scheduler is tested: 1.37 or 1.34")
+	timeRefusals = flag.Bool("refusals", false, "also log how long the scheduler takes to refuse a p5 that is nearly enough")
+)
 
 func TestAlignment(t *testing.T) {
 	lab.Run(t, lab.Options{Kubernetes: *kubernetes}, func(t *testing.T, l *lab.Lab) {
 		exposeScheduler(t, l)
-		l.Install(t, "deviceClasses: {neuron: {enabled: true}}")
+		const values = "deviceClasses: {neuron: {enabled: true}}"
+		l.Install(t, values)
 		startGPUDriver(t, l)
 		for _, name := range simulate.Names() {
+			if !worthAllocating(t, name) {
+				continue
+			}
 			t.Run(name, func(t *testing.T) {
-				n := becomeMachine(t, l, name)
-				t.Run("every count of GPUs allocates, is aligned and packs", n.testEveryGPUCount)
-				if n.machine.Neurons > 0 && len(n.machine.NICs) > 0 {
-					t.Run("every count of Neuron devices allocates, is aligned and packs", n.testEveryNeuronCount)
-				}
+				n := becomeMachine(t, l, name, func() { l.DeletePods(t, l.DriverPods(t)...) })
+				t.Run("every count allocates, is aligned and packs", n.testEveryCount)
 				for _, example := range examples {
 					if example.machine == name {
 						t.Run(example.file, func(t *testing.T) { n.testExample(t, example) })
@@ -47,10 +51,37 @@ func TestAlignment(t *testing.T) {
 					t.Run("the scheduler places a whole node", func(t *testing.T) { n.testScheduler(t, 8, 1) })
 					t.Run("the scheduler places eight eighths", func(t *testing.T) { n.testScheduler(t, 1, 8) })
 					t.Run("migrated manifests run", n.testMigrated)
+					t.Run("a migrated whole node is refused at once", n.testMigratedWholeNode)
+					if *timeRefusals {
+						t.Run("refusals", n.timeRefusals)
+					}
 				}
 			})
 		}
+		if *kubernetes == "1.34" {
+			return // It has no shares.
+		}
+		for i, name := range machinesShortOfCards() {
+			t.Run(name+" with shares", func(t *testing.T) {
+				becomeMachine(t, l, name, func() {
+					if i == 0 {
+						l.Install(t, values, "shares: 8")
+					} else {
+						l.DeletePods(t, l.DriverPods(t)...)
+					}
+				}).testSharesPack(t)
+			})
+		}
 	})
+}
+
+// worthAllocating is false for a machine that has neither an example nor accelerators with cards.
+func worthAllocating(t *testing.T, name string) bool {
+	t.Helper()
+	machine, err := simulate.Lookup(name)
+	must(t, err)
+	return len(machine.NICs) > 0 && machine.Neurons+len(gpuSlice(machine).Spec.Devices) > 0 ||
+		slices.ContainsFunc(examples, func(e example) bool { return e.machine == name })
 }
 
 func must(t *testing.T, err error) {
@@ -63,14 +94,17 @@ func must(t *testing.T, err error) {
 // A node is the lab's node as one machine, with what the drivers publish for it.
 type node struct {
 	*lab.Lab
-	machine   simulate.Machine
-	snapshot  device.Snapshot
-	slices    []*resourcev1.ResourceSlice
-	classes   classList
+	machine  simulate.Machine
+	snapshot device.Snapshot
+	slices   []*resourcev1.ResourceSlice
+	classes  classList
+	// shared is true if the driver publishes shares.
+	shared    bool
 	mostSteps int
 }
 
-func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
+// becomeMachine calls replaceDriver, since a new driver does not hold the last machine's cards for lost.
+func becomeMachine(t *testing.T, l *lab.Lab, name string, replaceDriver func()) *node {
 	t.Helper()
 	n := &node{Lab: l, machine: l.SetMachine(t, name)}
 	host := device.FromFS(n.machine.FS())
@@ -78,8 +112,7 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
 	var err error
 	n.snapshot, err = host.Scan()
 	must(t, err)
-	// A new driver does not hold the last machine's cards for lost.
-	l.DeletePods(t, l.DriverPods(t)...)
+	replaceDriver()
 	l.WaitForDriver(t)
 
 	api := l.Client.ResourceV1()
@@ -92,13 +125,13 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
 		if err != nil {
 			return err
 		}
-		n.slices = nil
+		n.slices, n.shared = nil, false
 		var got, want []string
 		for i, slice := range list.Items {
 			n.slices = append(n.slices, &list.Items[i])
 			for _, d := range slice.Spec.Devices {
 				if slice.Spec.Driver != gpuDriver && d.Taints == nil {
-					got = append(got, d.Name)
+					got, n.shared = append(got, d.Name), n.shared || d.Capacity != nil
 				}
 			}
 		}
@@ -116,10 +149,14 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string) *node {
 	return n
 }
 
-// template returns what `fabricwire template` prints for the live node, which must be what it prints for the machine.
+// template returns what `fabricwire template` prints for the live node, which without shares must be what it prints
+// for the machine.
 func (n *node) template(t *testing.T, kind string, count int) string {
 	t.Helper()
 	live := n.Command(t, n.Kit.Fabricwire, "template", "--node", lab.NodeName, kind, strconv.Itoa(count))
+	if n.shared {
+		return live
+	}
 	if simulated := n.Command(t, n.Kit.Fabricwire, "template", "--simulate", n.machine.Name, kind, strconv.Itoa(count)); live != simulated {
 		t.Fatalf("for the node:\n%s\nfor the machine:\n%s", live, simulated)
 	}

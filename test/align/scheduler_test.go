@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -49,20 +50,33 @@ func (n *node) launch(t *testing.T, namespace string, gpus, replicas int) (pods 
 	return pods
 }
 
-// The scheduler works hardest when a node lacks just one group, because it tries the others in every order.
+var verdicts = regexp.MustCompile("cannot allocate all claims|timed out")
+
+// verdictOn waits until the scheduler has tried to allocate a pod's claims and failed.
+func (n *node) verdictOn(t *testing.T, pod *corev1.Pod) (verdict string) {
+	t.Helper()
+	n.WaitFor(t, "the scheduler's verdict", func() error {
+		current, err := n.Client.CoreV1().Pods(pod.Namespace).Get(t.Context(), pod.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if verdict = verdicts.FindString(fmt.Sprint(current.Status.Conditions)); verdict == "" {
+			return fmt.Errorf("the pod has %v", current.Status.Conditions)
+		}
+		return nil
+	})
+	return verdict
+}
+
 func (n *node) testNearMiss(t *testing.T) {
 	namespace := n.Namespace(t)
 	small := n.launch(t, namespace, 1, 1)[0]
 	n.running(t, small)
 	before := n.schedulerTimes(t)
 	whole := n.launch(t, namespace, 8, 1)[0]
-	verdict := regexp.MustCompile("cannot allocate all claims|timed out")
-	n.WaitFor(t, "the scheduler's verdict", func() error {
-		if reason := n.WaitUnschedulable(t, whole); !verdict.MatchString(reason) {
-			return errors.New(reason)
-		}
-		return nil
-	})
+	if verdict := n.verdictOn(t, whole); verdict != "cannot allocate all claims" {
+		t.Errorf("the scheduler %s", verdict)
+	}
 	t.Log(n.schedulerTimes(t).since(before))
 	n.DeletePods(t, small)
 	n.checkAligned(t, n.running(t, whole), 8)
@@ -81,6 +95,26 @@ func (n *node) testScheduler(t *testing.T, gpus, replicas int) {
 		t.Errorf("the scheduler's filter timed out:\n%s", events)
 	}
 	t.Log(n.schedulerTimes(t).since(before))
+}
+
+// migrated returns the claims that `fabricwire migrate` makes of a pod with a whole p5's EFAs.
+func (n *node) migrated(t *testing.T, flags ...string) []*resourcev1.ResourceClaim {
+	t.Helper()
+	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, resources: {limits: {vpc.amazonaws.com/efa: 32}}}]}\n"
+	manifest, err := n.Try(t, pod, n.Kit.Fabricwire, append([]string{"migrate", "-"}, flags...)...)
+	must(t, err)
+	return claimsOf(t, manifest, podsIn(t, manifest)[0])
+}
+
+func (n *node) testMigratedWholeNode(t *testing.T) {
+	claims := n.stored(t, n.migrated(t, "--node", lab.NodeName)...)
+	all := n.allocate(t, claims)
+	if len(all) != 32 {
+		t.Fatalf("the pod gets %d cards", len(all))
+	}
+	if n.allocate(t, claims, all[31:]) != nil {
+		t.Error("it fits where a card is taken")
+	}
 }
 
 func (n *node) testMigrated(t *testing.T) {

@@ -7,10 +7,7 @@ import (
 )
 
 // A group counts the accelerators and network cards that agree on an attribute.
-type group struct {
-	accelerators, nics int
-	numaNode           string // of the cards, if they have one and the same
-}
+type group struct{ accelerators, nics int }
 
 // A layout is a machine divided at one level. It has only the groups with both accelerators and cards, largest first.
 type layout struct {
@@ -25,17 +22,13 @@ func divide(l level, accelerators, nics []place) layout {
 		if i < len(accelerators) {
 			g.accelerators++
 		} else {
-			if g.nics++; g.nics == 1 {
-				g.numaNode = p[numaNode.attribute]
-			} else if g.numaNode != p[numaNode.attribute] {
-				g.numaNode = ""
-			}
+			g.nics++
 		}
 		groups[p[l.attribute]] = g
 	}
 	maps.DeleteFunc(groups, func(value string, g group) bool { return value == "" || g.accelerators == 0 || g.nics == 0 })
 	return layout{l, slices.SortedFunc(maps.Values(groups), func(a, b group) int {
-		return cmp.Or(cmp.Compare(b.accelerators, a.accelerators), cmp.Compare(b.nics, a.nics), cmp.Compare(a.numaNode, b.numaNode))
+		return cmp.Or(cmp.Compare(b.accelerators, a.accelerators), cmp.Compare(b.nics, a.nics))
 	})}
 }
 
@@ -86,9 +79,9 @@ func choose(kind Kind, count int, accelerators, nics []place) (chosen layout, fl
 	}), false
 }
 
-// share returns the cards for count of g's accelerators: their part, rounded up only as far as it leaves every other
+// portion returns the cards for count of g's accelerators: their part, rounded up only as far as it leaves every other
 // such pod the same.
-func (g group) share(count int) int {
+func (g group) portion(count int) int {
 	part := (g.nics*count + g.accelerators - 1) / g.accelerators
 	return max(1, min(part, g.nics/(g.accelerators/count)))
 }

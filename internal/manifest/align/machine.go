@@ -6,25 +6,26 @@ import (
 	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/extended"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 )
 
 // A Kind is a kind of device. Requests and templates are named after it.
 type Kind string
 
-// The accelerators and the network cards. RDMA is every verbs device but EFA.
+// The accelerators and the network cards.
 const (
 	GPU    Kind = "gpu"
-	Neuron Kind = "neuron"
-	EFA    Kind = "efa"
-	RDMA   Kind = "rdma"
+	Neuron      = Kind(extended.Neuron)
+	EFA         = Kind(extended.EFA)
+	rdma        = Kind(extended.RDMA)
 )
 
 var kinds = map[Kind]struct{ noun, class string }{
 	GPU:    {"GPU", "gpu.nvidia.com"},
 	Neuron: {"Neuron device", "neuron.fabricwire.io"},
 	EFA:    {"EFA", claim.EFAClass},
-	RDMA:   {"RDMA card", claim.RDMAClass},
+	rdma:   {"RDMA card", claim.RDMAClass},
 }
 
 // A level is an attribute that devices near each other agree on.
@@ -51,40 +52,53 @@ type Machine struct {
 	devices map[Kind][]place
 	// classes holds the class that a kind is known to have on this node.
 	classes map[Kind]string
+	// faulty holds the kinds of which the node has more devices than are usable.
+	faulty map[Kind]bool
+	// shares is how many claims may hold one card.
+	shares int
 	// predicted is set if the accelerators' attributes are what their driver should publish, not what it does.
 	predicted bool
 	// hint ends the message that there are no accelerators.
 	hint string
 }
 
-func newMachine() *Machine { return &Machine{devices: map[Kind][]place{}, classes: map[Kind]string{}} }
+func newMachine() *Machine {
+	return &Machine{devices: map[Kind][]place{}, classes: map[Kind]string{}, faulty: map[Kind]bool{}, shares: 1}
+}
+
+// HasExactly reports whether count devices of a class are all of their kind on the machine, and fabricwire's own, so
+// that a claim.Request with All can stand for them.
+func (m *Machine) HasExactly(count int, kind Kind, class string) bool {
+	return kind != GPU && class == kinds[kind].class && count == len(m.devices[kind]) && !m.faulty[kind] && count <= claim.MaxDevices
+}
 
 // FromSnapshot returns the machine that a host is. It has Neuron devices only if the scan included them.
 func FromSnapshot(snapshot device.Snapshot) *Machine {
 	m := newMachine()
 	m.predicted = true
 	for _, d := range snapshot.Devices {
-		if kind, p := kindOf(d.Type), placeOf(d.PCI); d.Up() {
-			maps.Insert(p, maps.All(d.Groups.Attributes()))
-			m.devices[kind] = append(m.devices[kind], p)
+		kind, p := Kind(extended.ClassOf(d.Type)), placeOf(d.PCI)
+		maps.Insert(p, maps.All(d.Groups.Attributes()))
+		m.add(kind, p, d.Up())
+	}
+	for _, d := range snapshot.Skipped {
+		if d.Faulty() {
+			m.add(Kind(extended.ClassOf(d.Type)), nil, false)
 		}
 	}
 	for _, accelerator := range snapshot.Accelerators {
 		if Kind(accelerator.Kind) == GPU {
-			m.devices[GPU] = append(m.devices[GPU], placeOf(accelerator.PCI))
+			m.add(GPU, placeOf(accelerator.PCI), true)
 		}
 	}
 	return m
 }
 
-func kindOf(t device.Type) Kind {
-	switch t {
-	case device.EFA:
-		return EFA
-	case device.Neuron:
-		return Neuron
-	default:
-		return RDMA
+func (m *Machine) add(kind Kind, p place, usable bool) {
+	if usable {
+		m.devices[kind] = append(m.devices[kind], p)
+	} else {
+		m.faulty[kind] = true
 	}
 }
 

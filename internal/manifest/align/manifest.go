@@ -6,6 +6,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
+	"github.com/fabricwire/fabricwire/internal/text"
 )
 
 // Manifest returns the plan's ResourceClaimTemplates, and in a closing comment the lines for the pod spec. The prefix
@@ -36,7 +37,7 @@ func (p Plan) Manifest(prefix, namespace string) string {
 		))),
 	))
 	var manifest strings.Builder
-	manifest.WriteString("# " + p.Summary + ".\n" + strings.Join(documents, "---\n") + "\n# In the pod's spec:\n")
+	manifest.WriteString("# " + p.summary + ". A node holds " + text.Count(p.pods, "such pod") + ".\n" + strings.Join(documents, "---\n") + "\n# In the pod's spec:\n")
 	for line := range strings.Lines(stanza) {
 		manifest.WriteString("#   " + line)
 	}

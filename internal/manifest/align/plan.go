@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/text"
@@ -25,9 +24,11 @@ type Wish struct {
 type Plan struct {
 	Claims           []claim.Spec
 	AcceleratorClass string
-	// Summary says what the claims give, and Caveats where that falls short of the ideal.
-	Summary string
+	// Caveats say where the claims fall short of the ideal.
 	Caveats []string
+	// summary says what they give, and pods how many such pods fit on the machine.
+	summary string
+	pods    int
 }
 
 // A planner makes one Plan.
@@ -35,23 +36,40 @@ type planner struct {
 	Wish
 	Plan
 	layout
-	nic Kind
+	machine *Machine
+	nic     Kind
+	// parts are the pod's accelerators in each of its groups, and rails its cards in each.
+	parts []int
+	rails int
+	// loose accelerators are in no group.
+	loose int
 }
 
 // Plan returns the claims for a wish, or explains why m cannot meet it.
 func (m *Machine) Plan(wish Wish) (Plan, error) {
-	p := &planner{Wish: wish, nic: EFA}
+	p, err := m.plan(wish)
+	if err != nil {
+		return Plan{}, err
+	}
+	if p.pods < p.room() {
+		p.caveat("%s", p.advice())
+	}
+	return p.Plan, nil
+}
+
+func (m *Machine) plan(wish Wish) (*planner, error) {
+	p := &planner{Wish: wish, machine: m, nic: EFA}
 	if len(m.devices[EFA]) == 0 {
-		p.nic = RDMA
+		p.nic = rdma
 	}
 	accelerators, nics := m.devices[wish.Kind], m.devices[p.nic]
 	switch {
 	case len(accelerators) == 0:
-		return Plan{}, fmt.Errorf("the machine has no %ss%s", kinds[wish.Kind].noun, m.hint)
+		return nil, fmt.Errorf("the machine has no %ss%s", kinds[wish.Kind].noun, m.hint)
 	case wish.Count < 1 || wish.Count > len(accelerators):
-		return Plan{}, fmt.Errorf("the machine has %s, so a pod can have from 1 to %d of them, not %d", count(len(accelerators), wish.Kind), len(accelerators), wish.Count)
+		return nil, fmt.Errorf("the machine has %s, so a pod can have from 1 to %d of them, not %d", count(len(accelerators), wish.Kind), len(accelerators), wish.Count)
 	case len(nics) == 0:
-		return Plan{}, fmt.Errorf("the machine has no usable EFA or other RDMA card to go with its %ss", kinds[wish.Kind].noun)
+		return nil, fmt.Errorf("the machine has no usable EFA or other RDMA card to go with its %ss", kinds[wish.Kind].noun)
 	}
 	p.Plan.AcceleratorClass = cmp.Or(wish.AcceleratorClass, m.classes[wish.Kind], kinds[wish.Kind].class)
 	p.NICClass = cmp.Or(wish.NICClass, kinds[p.nic].class)
@@ -59,23 +77,34 @@ func (m *Machine) Plan(wish Wish) (Plan, error) {
 	var flat bool
 	p.layout, flat = choose(wish.Kind, wish.Count, accelerators, nics)
 	groups, loose := p.cover(wish.Count)
-	rails, err := p.rails(groups, wish.Count-loose)
-	if err != nil {
-		return Plan{}, err
+	left := wish.Count
+	for _, g := range groups {
+		p.parts = append(p.parts, min(left, g.accelerators))
+		left -= g.accelerators
 	}
-	if err := p.claim(groups, rails); err != nil {
-		return Plan{}, err
+	var err error
+	p.loose = loose
+	if p.rails, err = p.countRails(groups); err != nil {
+		return nil, err
 	}
-	p.describe(len(groups), rails, loose, flat)
+	p.pods = p.fit()
+	if p.takesAll() {
+		p.claimAll()
+		return p, nil
+	}
+	if err := p.claimGroups(); err != nil {
+		return nil, err
+	}
+	p.describe(flat)
 	if p.level == numaNode && m.predicted && wish.Kind == GPU {
 		p.caveat("the GPUs' driver has to publish %s, which older releases of NVIDIA's do not", numaNode.attribute)
 	}
-	return p.Plan, nil
+	return p, nil
 }
 
-// rails returns how many cards the pod gets in each of its groups. The number is the same in all of them, because NCCL
+// countRails returns how many cards the pod gets in each of its groups. The number is the same in all of them, because NCCL
 // aborts if peers' groups differ.
-func (p *planner) rails(groups []group, accelerators int) (int, error) {
+func (p *planner) countRails(groups []group) (int, error) {
 	byNICs := func(a, b group) int { return cmp.Compare(a.nics, b.nics) }
 	fewest, most := slices.MinFunc(groups, byNICs).nics, slices.MaxFunc(groups, byNICs).nics
 	switch {
@@ -88,61 +117,33 @@ func (p *planner) rails(groups []group, accelerators int) (int, error) {
 	case p.NICs != 0:
 		return p.NICs / len(groups), nil
 	case len(groups) == 1:
-		return groups[0].share(accelerators), nil
+		return groups[0].portion(p.parts[0]), nil
 	case fewest < most:
 		p.caveat("one %s has only %s where another has %d, so each gets %d", p.noun, count(fewest, p.nic), most, fewest)
 	}
 	return fewest, nil
 }
 
-func (p *planner) claim(groups []group, rails int) error {
-	accelerators := func(n int) claim.Request {
-		return claim.Request{Kind: string(p.Kind), Class: p.Plan.AcceleratorClass, Count: strconv.Itoa(n)}
-	}
-	nics := claim.Request{Kind: string(p.nic), Class: p.NICClass, Count: strconv.Itoa(rails)}
-	var wanted []claim.Group
-	left := p.Count
-	// Before it gives up on a node that lacks one group, the scheduler tries all the others in every order, which for
-	// eight takes seconds. A pod that needs every group loses nothing by saying which NUMA node each is in.
-	const quickToPermute = 4
-	pin := len(groups) == len(p.groups) && len(groups) > quickToPermute &&
-		!slices.ContainsFunc(groups, func(g group) bool { return g.numaNode == "" })
-	for _, g := range groups {
-		taken := min(left, g.accelerators)
-		if p.attribute != "" && taken+rails > claim.MaxDevices {
-			return fmt.Errorf("%s and %s in one %s are more than the %d devices of a claim, and a constraint cannot span claims",
-				count(taken, p.Kind), count(rails, p.nic), p.noun, claim.MaxDevices)
-		}
-		if pin {
-			nics.NUMANode = g.numaNode
-		}
-		wanted = append(wanted, claim.Group{Requests: []claim.Request{accelerators(taken), nics}, Match: p.attribute})
-		if left -= taken; taken < g.accelerators && g.nics/rails < g.accelerators/taken {
-			p.caveat("such pods use up the %ss of a %s before its %ss", kinds[p.nic].noun, cmp.Or(p.noun, "node"), kinds[p.Kind].noun)
-		}
-	}
-	if left > 0 {
-		wanted = append(wanted, claim.Group{Requests: []claim.Request{accelerators(left)}})
-	}
-	p.Claims = claim.Pack(wanted)
-	return nil
-}
+func (p *planner) cards() int { return len(p.parts) * p.rails }
 
-func (p *planner) describe(groups, rails, loose int, flat bool) {
-	p.Summary = count(p.Count, p.Kind) + " with " + count(groups*rails, p.nic)
+func (p *planner) describe(flat bool) {
+	p.summary = count(p.Count, p.Kind) + " with " + count(p.cards(), p.nic)
 	switch {
 	case flat:
-		p.Summary += "; all are equally near on this machine"
+		p.summary += "; all are equally near on this machine"
 	case p.attribute == "":
 		p.caveat("the %ss share neither a PCIe root nor a NUMA node with any %s, or their driver does not say so; nothing aligns them",
 			kinds[p.Kind].noun, kinds[p.nic].noun)
-	case groups == 1:
-		p.Summary += ", in one " + p.noun
+	case p.strays():
+		p.summary += ", in one " + p.noun + " if that has enough free"
+		p.caveat("%s have no %s in their %s, and pods get those once the others are taken", count(p.outside(), p.Kind), kinds[p.nic].noun, p.noun)
+	case len(p.parts) == 1:
+		p.summary += ", in one " + p.noun
 	default:
-		p.Summary += fmt.Sprintf(", %d in each of %d %ss", rails, groups, p.noun)
+		p.summary += fmt.Sprintf(", %d in each of %d %ss", p.rails, len(p.parts), p.noun)
 	}
-	if loose > 0 {
-		p.caveat("%d of the %ss will have no %s in their %s", loose, kinds[p.Kind].noun, kinds[p.nic].noun, p.noun)
+	if p.loose > 0 {
+		p.caveat("%d of the %ss will have no %s in their %s", p.loose, kinds[p.Kind].noun, kinds[p.nic].noun, p.noun)
 	}
 }
 

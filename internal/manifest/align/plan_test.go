@@ -49,7 +49,14 @@ func regular(roots, gpus, efas int) *Machine {
 	return m
 }
 
-// outcome writes a group as its counts and attribute, puts "|" between claims, and adds the caveats after "!".
+func shared(m *Machine, shares int) *Machine {
+	other := *m
+	other.shares = shares
+	return &other
+}
+
+// outcome writes a group as its counts and attribute, with "*" for All and "?" for MayStray. It puts "|" between
+// claims, and adds the caveats after "!".
 func outcome(m *Machine, wish Wish) string {
 	plan, err := m.Plan(wish)
 	if err != nil {
@@ -62,6 +69,11 @@ func outcome(m *Machine, wish Wish) string {
 			word := ""
 			for _, request := range group.Requests {
 				word += request.Count + request.Kind[:1]
+				if request.All {
+					word += "*"
+				} else if request.MayStray {
+					word += "?"
+				}
 			}
 			if group.Match != "" {
 				word += "@" + path.Base(group.Match)
@@ -81,17 +93,32 @@ func TestPlansFollowTheTopology(t *testing.T) {
 		want       string
 	}{
 		"one group":          {p5, 1, 0, "1g4e@pcieRoot"},
-		"split at 32":        {p5, 8, 0, strings.Repeat("1g4e@pcieRoot ", 6) + "| 1g4e@pcieRoot 1g4e@pcieRoot"},
+		"split at 32":        {p5, 7, 0, strings.Repeat("1g4e@pcieRoot ", 6) + "| 1g4e@pcieRoot"},
+		"a whole large node": {p5, 8, 0, "32e* | 8g"},
+		"a whole small node": {p4d, 8, 0, strings.TrimSpace(strings.Repeat("2g1e@pcieRoot ", 4))},
 		"fewer cards":        {p5, 2, 2, "1g1e@pcieRoot 1g1e@pcieRoot"},
 		"half a group":       {regular(4, 2, 4), 1, 0, "1g2e@pcieRoot"},
-		"equal rails":        {regular(4, 2, 4), 3, 0, "2g4e@pcieRoot 1g4e@pcieRoot ! such pods use up the EFAs of a PCIe root before its GPUs"},
-		"one card for two":   {p4d, 1, 0, "1g1e@pcieRoot ! such pods use up the EFAs of a PCIe root before its GPUs"},
-		"no shared root":     {g6, 4, 0, "4g1e@numaNode" + numaCaveat},
+		"equal rails":        {regular(4, 2, 4), 3, 0, "2g4e@pcieRoot 1g4e@pcieRoot"},
+		"one card for two": {
+			p4d, 1, 0,
+			"1g1e@pcieRoot ! a node holds only 4 such pods where it has GPUs for 8, because the EFAs run out; " +
+				"it would fill with the chart's value shares: 2, or with pods of 2, 4 or 8 GPUs",
+		},
+		"one shared card for two": {shared(p4d, 2), 1, 0, "1g1e@pcieRoot"},
+		"no shared root": {
+			g6, 4, 0,
+			"4g1e@numaNode" + numaCaveat + " ! a node holds only 1 such pod where it has GPUs for 2, because the EFAs run out; " +
+				"it would fill with the chart's value shares: 2 and a new template from --node, or with pods of 8 GPUs",
+		},
+		"a shared card for all": {
+			shared(g6, 2), 4, 0,
+			"4g?1e@numaNode ! 4 GPUs have no EFA in their NUMA node, and pods get those once the others are taken" + numaCaveat,
+		},
 		"beyond the card":    {g6, 6, 0, "4g1e@numaNode 2g ! 2 of the GPUs will have no EFA in their NUMA node" + numaCaveat},
 		"flat":               {regular(1, 8, 4), 3, 0, "3g2e"},
 		"flat and large":     {regular(1, 8, 40), 8, 0, "8g | 32e | 8e"},
 		"InfiniBand":         {simulated(t, "infiniband"), 1, 0, "1g3r@pcieRoot"},
-		"around a lost card": {simulated(t, "p5.48xlarge", 0), 2, 0, "1g4e@pcieRoot 1g4e@pcieRoot"},
+		"around a lost card": {simulated(t, "p5.48xlarge", 0), 3, 0, "1g4e@pcieRoot 1g4e@pcieRoot 1g4e@pcieRoot"},
 		"with a lost card": {
 			simulated(t, "p5.48xlarge", 0), 8, 0,
 			strings.Repeat("1g3e@pcieRoot ", 8) + "! one PCIe root has only 3 EFAs where another has 4, so each gets 3",
@@ -128,12 +155,31 @@ func TestNeuronDevicesStayInOneLinkedGroup(t *testing.T) {
 		{trn1, 8, "8n4e@devicegroup8_id"},
 		{trn2, 1, "1n1e@devicegroup1_id"},
 		{trn2, 2, "2n2e@devicegroup4_id"},
-		{trn2, 16, "8n8e@devicegroup8_id 8n8e@devicegroup8_id"},
+		{trn2, 12, "8n8e@devicegroup8_id 4n8e@devicegroup8_id"},
+		{trn2, 16, "16e*16n*"},
+		{shared(trn1, 8), 5, "5n3e@devicegroup8_id ! a node holds only 2 such pods where it has Neuron devices for 3, " +
+			"because what is left of its 8-device groups makes no other; it would fill with pods of 1, 2, 4, 8 or 16 Neuron devices"},
 		{simulated(t, "inf1.2xlarge"), 1, "refused: the machine has no usable EFA or other RDMA card to go with its Neuron devices"},
 	} {
 		if got := outcome(c.machine, Wish{Kind: Neuron, Count: c.count}); got != c.want {
 			t.Errorf("got %s, want %s", got, c.want)
 		}
+	}
+}
+
+// A claim for all would wait for the unusable card, and another class may not have the attribute that counts them.
+func TestOnlyASoundMachineOfOurClassIsClaimedWhole(t *testing.T) {
+	m := regular(4, 1, 4)
+	byGroup := strings.TrimSpace(strings.Repeat("1g4e@pcieRoot ", 4))
+	if got := outcome(m, Wish{Kind: GPU, Count: 4}); got != "16e*4g" {
+		t.Errorf("got %s", got)
+	}
+	if got := outcome(m, Wish{Kind: GPU, Count: 4, NICClass: "other"}); got != byGroup {
+		t.Errorf("for another class, got %s", got)
+	}
+	m.add(EFA, nil, false)
+	if got := outcome(m, Wish{Kind: GPU, Count: 4}); got != byGroup {
+		t.Errorf("with an unusable card, got %s", got)
 	}
 }
 
@@ -165,7 +211,7 @@ func TestSlicesCountOnlyWhatCanBeAllocated(t *testing.T) {
     devices:
     - attributes: &efa {type: {string: efa}, resource.kubernetes.io/numaNode: {int: 1}}
     - {attributes: *efa, taints: [{effect: None}]}
-    - {attributes: *efa, taints: [{effect: NoSchedule}]}
+    - {attributes: *efa, taints: [{key: k, effect: NoSchedule}]}
 - spec: {driver: fabricwire.io, pool: {generation: 1}, devices: [{attributes: *efa}]}
 - spec: {driver: other.example.com, devices: [{attributes: *efa}]}
 - spec:
@@ -178,7 +224,7 @@ func TestSlicesCountOnlyWhatCanBeAllocated(t *testing.T) {
 	wish := Wish{Kind: GPU, Count: 1}
 	machine := fromSlices(slicesOf(t, published), "fabricwire.io")
 	plan, _ := machine.Plan(wish)
-	if got := outcome(machine, wish); got != "1g2e@numaNode" || plan.AcceleratorClass != "gpu.amd.com" {
+	if got := outcome(machine, wish); !strings.HasPrefix(got, "1g2e@numaNode ! a node holds only 1 ") || plan.AcceleratorClass != "gpu.amd.com" {
 		t.Errorf("got %s for class %s", got, plan.AcceleratorClass)
 	}
 	silent := fromSlices(slicesOf(t, strings.ReplaceAll(published, "numaNode: {ints", "other: {ints")), "fabricwire.io")

@@ -12,6 +12,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/readiness"
 )
 
 // acceleratorDrivers are the vendors' DRA drivers. Each has a DeviceClass of its own name.
@@ -45,9 +48,6 @@ func fromSlices(all []resourceapi.ResourceSlice, driver string) *Machine {
 			continue
 		}
 		for _, d := range s.Spec.Devices {
-			if slices.ContainsFunc(d.Taints, func(t resourceapi.DeviceTaint) bool { return t.Effect != resourceapi.DeviceTaintEffectNone }) {
-				continue
-			}
 			p := place{}
 			for name, attribute := range d.Attributes {
 				p[string(name)] = valueOf(attribute)
@@ -55,13 +55,15 @@ func fromSlices(all []resourceapi.ResourceSlice, driver string) *Machine {
 			kind, isVendors := acceleratorDrivers[s.Spec.Driver]
 			switch {
 			case s.Spec.Driver == driver:
-				kind = kindOf(device.Type(p["type"]))
+				kind = Kind(extended.ClassOf(device.Type(p["type"])))
+				shares := d.Capacity[claim.SharesCapacity].Value
+				m.shares = max(m.shares, int(shares.Value()))
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):
 				continue
 			default:
 				m.classes[kind] = s.Spec.Driver
 			}
-			m.devices[kind] = append(m.devices[kind], p)
+			m.add(kind, p, readiness.FaultOf(d) == "")
 		}
 	}
 	return m

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
 // The DeviceClasses of the fabric.
@@ -15,8 +13,15 @@ const (
 	RDMAClass = "rdma.fabricwire.io"
 )
 
+// SharesCapacity is the capacity that limits the holders of a shared card.
+const SharesCapacity = "shares"
+
 // MaxDevices is the most that Kubernetes allocates to one claim.
 const MaxDevices = 32
+
+// QuickCount is the largest count that every scheduler is quick to refuse. Before it gives up on a node, it tries
+// each subset of the free devices, and in Kubernetes 1.34 each order of them.
+const QuickCount = 8
 
 // A Request asks for devices of one class.
 type Request struct {
@@ -25,8 +30,13 @@ type Request struct {
 	Class string
 	// Count is a number, or a variable that will expand to one.
 	Count string
-	// NUMANode, if set, is the number of the NUMA node that the devices must be in.
-	NUMANode string
+	// All asks for every device of a node that has Count of them, which takes the scheduler no search.
+	All bool
+	// Early puts the request before the claim's others, so that a node that cannot meet it is refused before they
+	// are tried.
+	Early bool
+	// MayStray lets the request take devices that break its group's Match, once those that meet it are taken.
+	MayStray bool
 }
 
 // A Group is requests whose devices belong together.
@@ -87,86 +97,29 @@ func (g Group) size() int {
 // label in its name and a new count makes a new template.
 func (s Spec) Label() string {
 	var totals []Request
-	var numaNodes []string
-	for _, group := range s {
-		for _, request := range group.Requests {
-			if request.NUMANode != "" {
-				numaNodes = append(numaNodes, request.NUMANode)
-			}
-			if i := slices.IndexFunc(totals, func(r Request) bool { return r.Kind == request.Kind }); i >= 0 {
-				totals[i].Count = strconv.Itoa(totals[i].size() + request.size())
-			} else {
-				totals = append(totals, request)
-			}
+	for _, request := range s.requests() {
+		if i := slices.IndexFunc(totals, func(r Request) bool { return r.Kind == request.Kind }); i >= 0 {
+			totals[i].Count = strconv.Itoa(totals[i].size() + request.size())
+		} else {
+			totals = append(totals, request)
 		}
 	}
 	var words []string
 	for _, total := range totals {
-		words = append(words, total.Kind, total.Count)
-	}
-	if numaNodes != nil {
-		words = append(words, "numa", strings.Join(numaNodes, ""))
+		words = append(words, total.Kind)
+		if total.All {
+			words = append(words, "all")
+		} else if total.MayStray {
+			words = append(words, "any")
+		}
+		words = append(words, total.Count)
 	}
 	return strings.Join(words, "-")
 }
 
-// Template returns a ResourceClaimTemplate for s. The namespace may be empty.
-func (s Spec) Template(name, namespace string) *source.Node {
-	metadata := []*source.Node{text("name", name)}
-	if namespace != "" {
-		metadata = append(metadata, text("namespace", namespace))
+func (s Spec) requests() (all []Request) {
+	for _, group := range s {
+		all = append(all, group.Requests...)
 	}
-	return source.Map(
-		text("apiVersion", "resource.k8s.io/v1"),
-		text("kind", "ResourceClaimTemplate"),
-		object("metadata", metadata...),
-		object("spec", object("spec", s.devices())),
-	)
-}
-
-func (s Spec) devices() *source.Node {
-	var requests, constraints []*source.Node
-	for i, group := range s {
-		var names []*source.Node
-		for _, request := range group.Requests {
-			name := request.Kind
-			if len(s) > 1 {
-				name += "-" + strconv.Itoa(i)
-			}
-			names = append(names, source.String(name))
-			requests = append(requests, source.Map(text("name", name), request.exactly()))
-		}
-		if group.Match != "" {
-			constraints = append(constraints, source.Map(text("matchAttribute", group.Match), source.Field("requests", source.List(names...))))
-		}
-	}
-	fields := []*source.Node{source.Field("requests", source.List(requests...))}
-	if constraints != nil {
-		fields = append(fields, source.Field("constraints", source.List(constraints...)))
-	}
-	return object("devices", fields...)
-}
-
-func (r Request) exactly() *source.Node {
-	fields := []*source.Node{text("deviceClassName", r.Class), source.Field("count", source.Number(r.Count))}
-	if r.NUMANode != "" {
-		// Without the default, a device on a node that has no NUMA would be an error, which stops the pod's scheduling.
-		expression := "device.attributes['resource.kubernetes.io'].?numaNode.orValue(-1) == " + r.NUMANode
-		fields = append(fields, source.Field("selectors", source.List(source.Map(object("cel", text("expression", expression))))))
-	}
-	return object("exactly", fields...)
-}
-
-// InPod returns an item for a pod's resourceClaims.
-func InPod(name, template string) *source.Node {
-	return source.Map(text("name", name), text("resourceClaimTemplateName", template))
-}
-
-// InContainer returns an item for a container's resources.claims.
-func InContainer(name string) *source.Node { return source.Map(text("name", name)) }
-
-func text(key, value string) *source.Node { return source.Field(key, source.String(value)) }
-
-func object(key string, fields ...*source.Node) *source.Node {
-	return source.Field(key, source.Map(fields...))
+	return all
 }

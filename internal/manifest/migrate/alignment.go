@@ -38,7 +38,7 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 				continue
 			}
 			fix := "nothing, if the pod takes a whole node; else pass --align, to claim both together"
-			if c.Machine != nil {
+			if c.Align {
 				err := errors.New("an init container has devices too")
 				if !sharing {
 					err = c.align(d, accelerator.resource, accelerator.kind)

@@ -23,9 +23,10 @@ type Options struct {
 	Class string
 	// DropPrivileges removes privileged and IPC_LOCK from containers that have EFAs.
 	DropPrivileges bool
-	// Machine, if set, is the kind of node that the pods run on. Their accelerators then move into the claims too, so
-	// that each gets the EFAs next to it.
+	// Machine, if set, is the kind of node that the pods run on.
 	Machine *align.Machine
+	// Align moves their accelerators into the claims too, so that each gets the EFAs next to it. It needs Machine.
+	Align bool
 	// AcceleratorClass is the DeviceClass for those accelerators, if not the usual one.
 	AcceleratorClass string
 }
@@ -130,7 +131,7 @@ func (m *migration) finalNotes() []finding.Finding {
 	slices.SortStableFunc(m.notes, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
 	seen := map[finding.Finding]bool{}
 	return slices.DeleteFunc(m.notes, func(note finding.Finding) bool {
-		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim"}, note.Code) {
+		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim", "large-count"}, note.Code) {
 			note.Line = 0
 		}
 		repeated := seen[note]

@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/rogpeppe/go-internal/txtar"
@@ -48,7 +50,7 @@ func TestManifestsConvert(t *testing.T) {
 			want, input := txtar.Format(archive), archive.Files[0]
 			options := migrate.Options{DropPrivileges: bytes.Contains(archive.Comment, []byte("--drop-privileges"))}
 			if bytes.Contains(archive.Comment, []byte("--align")) {
-				options.Machine = p5(t)
+				options.Machine, options.Align = p5(t), true
 			}
 			out, notes, err := migrate.File(bytes.NewReader(input.Data), options)
 			if err != nil {
@@ -73,7 +75,8 @@ func TestManifestsConvert(t *testing.T) {
 	}
 }
 
-// The time per byte should not grow with the size, however the pods are packed.
+// The cost of a pod should not grow with their number, however they are packed. Processor time shows that on a busy
+// machine too.
 func BenchmarkMigrate(b *testing.B) {
 	pod := func(i int) string {
 		return fmt.Sprintf(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p%d"},"spec":{"containers":`+
@@ -83,7 +86,7 @@ func BenchmarkMigrate(b *testing.B) {
 		{"documents", "---\n", "\n---\n", "\n"},
 		{"one-line-list", `{"apiVersion":"v1","kind":"List","items":[`, ",", "]}"},
 	} {
-		for _, size := range []int{200, 20_000} {
+		for _, size := range []int{200, 2_000, 20_000} {
 			pods := make([]string, size)
 			for i := range pods {
 				pods[i] = pod(i)
@@ -91,14 +94,25 @@ func BenchmarkMigrate(b *testing.B) {
 			input := layout.open + strings.Join(pods, layout.between) + layout.close
 			b.Run(fmt.Sprintf("%s/%d", layout.name, size), func(b *testing.B) {
 				b.SetBytes(int64(len(input)))
+				b.ReportAllocs()
+				before := processorTime(b)
 				for b.Loop() {
 					if out, _, err := migrate.File(strings.NewReader(input), migrate.Options{}); err != nil || bytes.Contains(out, []byte("amazonaws")) {
 						b.Fatal("not converted:", err)
 					}
 				}
+				b.ReportMetric(float64((processorTime(b)-before).Microseconds())/float64(b.N*size), "cpu-µs/pod")
 			})
 		}
 	}
+}
+
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func TestTheManualShowsWhatMigrateDoes(t *testing.T) {

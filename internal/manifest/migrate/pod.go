@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -80,7 +81,8 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 			return nil, &refusal{at, container.String() + " already has a claim for EFAs", "keep either the claim or " + workload.EFAResource}
 		}
 		if !d.count.IsZero() {
-			d.specs = claim.Pack([]claim.Group{{Requests: []claim.Request{{Kind: "efa", Class: c.Class, Count: d.count.String()}}}})
+			request := claim.Request{Kind: string(align.EFA), Class: c.Class, Count: d.count.String(), All: c.takesAll(d)}
+			d.specs = claim.Pack([]claim.Group{{Requests: []claim.Request{request}}})
 		}
 		if claims += len(d.specs); claims > maxClaimsPerPod {
 			return nil, &refusal{at, fmt.Sprintf("it would need more than %d claims", maxClaimsPerPod), "ask for no more EFAs than a node has"}
@@ -91,6 +93,11 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		return nil, nil
 	}
 	return demands, cmp.Or(checkLists(pod), lendToInitContainers(demands))
+}
+
+// takesAll reports whether a count that the scheduler would be slow to refuse is known to be a whole node's.
+func (c *conversion) takesAll(d *demand) bool {
+	return d.count.Number > claim.QuickCount && c.Machine != nil && c.Machine.HasExactly(d.count.Number, align.EFA, c.Class)
 }
 
 func countOf(fields []*source.Node) (workload.Count, error) {
@@ -170,6 +177,10 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	if d.count.Placeholder != "" {
 		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",
 			"%s must expand to a number from 1 to %d; a claim takes a count of 0 for 1", d.count, claim.MaxDevices)
+	}
+	if d.count.Number > claim.QuickCount && c.Machine == nil {
+		c.note("large-count", finding.Warning, line, "if those are all of a node's EFAs, name the machine with --simulate, --root or --node",
+			"a count of %s can keep the scheduler busy for seconds on each node that is a few short", d.count)
 	}
 	if d.borrows != nil && !sameCount(d.count, d.borrows.count) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",

@@ -122,7 +122,7 @@ func FuzzMigrate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, everything bool) {
 		var options migrate.Options
 		if everything {
-			options = migrate.Options{DropPrivileges: true, Machine: machine}
+			options = migrate.Options{DropPrivileges: true, Machine: machine, Align: true}
 		}
 		out, _, err := migrate.File(bytes.NewReader(data), options)
 		if err != nil {
