@@ -15,7 +15,7 @@ LABS ?= 3
 BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab bench tools lint generate clean
+.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab scale bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -72,6 +72,9 @@ tools: ## Build the components that test/tools pins, unless they are cached
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some
 	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./...
+
+scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
+	@go -C test/scale test -timeout 0 -nodes $(or $(NODES),5000)
 
 # PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it

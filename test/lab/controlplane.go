@@ -50,16 +50,17 @@ func (l *Lab) startAPIServer(t T) {
 		defer cancel()
 		return l.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	}
-	l.APIServer = l.startComponent(t, ready, "kube-apiserver", l.featureGates(),
+	l.APIServer = l.startComponent(t, ready, append([]string{"kube-apiserver", l.featureGates(),
 		"--etcd-servers=http://127.0.0.1:2379",
-		"--advertise-address="+NodeIP, "--secure-port=443", "--service-cluster-ip-range=10.96.0.0/24",
-		"--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile, "--token-auth-file="+tokenFile,
+		"--advertise-address=" + NodeIP, "--secure-port=443", "--service-cluster-ip-range=10.96.0.0/24",
+		"--tls-cert-file=" + certFile, "--tls-private-key-file=" + keyFile, "--token-auth-file=" + tokenFile,
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file="+signingKeyFile, "--service-account-signing-key-file="+signingKeyFile,
+		"--service-account-key-file=" + signingKeyFile, "--service-account-signing-key-file=" + signingKeyFile,
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		// Only the node lifecycle controller, which is off, would take the not-ready taint away again.
 		"--disable-admission-plugins=TaintNodesByCondition",
-		"--kubelet-preferred-address-types=InternalIP", "--allow-privileged", "--enable-priority-and-fairness=false")
+		"--kubelet-preferred-address-types=InternalIP", "--allow-privileged", "--enable-priority-and-fairness=false",
+	}, l.auditFlags(t)...)...)
 }
 
 func (l *Lab) startControllers(t T) {

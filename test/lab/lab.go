@@ -62,6 +62,8 @@ type Options struct {
 	ExternalNode bool
 	// HostDirs stay visible even if they are under a directory that the lab hides, such as /opt.
 	HostDirs []string
+	// Audit makes the API server record what the chart's service accounts ask of it, for Requests.
+	Audit bool
 	// Timeout bounds each single wait.
 	Timeout time.Duration
 }

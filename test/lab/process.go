@@ -100,6 +100,13 @@ func (p *Process) Restart(t T) {
 	p.Start(t)
 }
 
+// PID is that of the running program.
+func (p *Process) PID() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.running.Pid
+}
+
 // Log returns all that the program has printed, over all its starts.
 func (p *Process) Log() string {
 	log, _ := os.ReadFile(p.logPath())

@@ -41,15 +41,17 @@ func (c cluster) taintedAmong(t *testing.T, names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !tainted(c.node(t, name)) })
 }
 
+func (c cluster) writesTo(t *testing.T, node string) int {
+	t.Helper()
+	return len(slices.DeleteFunc(c.Requests(t, controller), func(r lab.APIRequest) bool {
+		return !r.IsWrite() || r.Resource != "nodes" || r.Name != node
+	}))
+}
+
 // fleet runs two controllers with the chart's arguments, RBAC and policy, over nodes that exist only in the API.
 func (c cluster) fleet(t *testing.T) {
-	deployment, err := c.Client.AppsV1().Deployments(lab.DriverNamespace).Get(t.Context(), controller, metav1.GetOptions{})
-	must(t, err)
-	kubeconfig := c.KubeconfigFor(t, lab.DriverNamespace, controller)
-	start := func(name string) *lab.Process {
-		return c.Spawn(t, name, slices.Concat([]string{c.Kit.Fabricwire}, deployment.Spec.Template.Spec.Containers[0].Args,
-			[]string{"--kubeconfig", kubeconfig, "--listen="})...)
-	}
+	command := c.ControllerCommand(t)
+	start := func(name string) *lab.Process { return c.Spawn(t, name, command...) }
 	first := start("first")
 	c.WaitForLine(t, first.Log, "Judging nodes")
 	second := start("second")
@@ -73,7 +75,10 @@ func (c cluster) fleet(t *testing.T) {
 	if row := c.row(t, legacy.Name); row.API != "device-plugin" || row.Healthy != 2 {
 		t.Errorf("in device plugin mode, status says %+v", row)
 	}
-	untouched := c.node(t, legacy.Name).ResourceVersion
+	// Changes that leave the verdict as it is must cause no write, not even one that changes nothing.
+	writes := c.writesTo(t, legacy.Name)
+	c.Kubectl(t, "patch", "node", legacy.Name, "--subresource=status", "--patch",
+		`{"metadata": {"labels": {"pool": "a"}}, "status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}}`)
 
 	// Every node loses its devices, as under a bad roll-out.
 	lost := time.Now()
@@ -118,8 +123,8 @@ func (c cluster) fleet(t *testing.T) {
 	for _, name := range names {
 		c.waitOpen(t, name)
 	}
-	if version := c.node(t, legacy.Name).ResourceVersion; version != untouched {
-		t.Error("a node on which nothing changed was written")
+	if now := c.writesTo(t, legacy.Name); writes == 0 || now != writes {
+		t.Errorf("opening a node took %d writes, and %d more followed although its verdict stayed", writes, now-writes)
 	}
 
 	c.Kubectl(t, "label", "node", legacy.Name, expectedLabel+"-")

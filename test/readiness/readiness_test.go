@@ -58,13 +58,15 @@ func TestOneNodesLife(t *testing.T) {
 
 // TestOldestCluster runs on a Kubernetes that has no device taints.
 func TestOldestCluster(t *testing.T) {
-	lab.Run(t, lab.Options{Kubernetes: "1.34", Machine: machine}, func(t *testing.T, l *lab.Lab) {
+	lab.Run(t, lab.Options{Kubernetes: "1.34", Machine: machine, Audit: true}, func(t *testing.T, l *lab.Lab) {
 		c := cluster{l}
-		c.Install(t, fmt.Sprintf("controller: {enabled: true, replicas: 0, grace: 1s, retaint: {enabled: true, after: %s, max: %d}}", retaintAfter, retaintMax))
+		// Under NRI injection, the plugin also watches pods.
+		c.Install(t, "inject: nri", fmt.Sprintf("controller: {enabled: true, replicas: 0, grace: 1s, retaint: {enabled: true, after: %s, max: %d}}", retaintAfter, retaintMax))
 		c.inTurn(t,
 			step{"the controller may change only its taint and condition", c.controllerIsConfined},
 			step{"a lost device is withdrawn and a short claim for all is refused", c.lostDeviceIsWithdrawn},
 			step{"a fleet", c.fleet},
+			step{"the plugin lists and watches only its own node", func(t *testing.T) { c.CheckPluginStaysOnItsNode(t) }},
 		)
 	})
 }
