@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -28,7 +29,8 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddCommand(commands...)
 }
 
-// addHelp adds cobra's own commands, and fits the flags' text to the terminal.
+// addHelp adds cobra's own commands, makes wrong usage of any command an error that
+// says what it wants, and fits the flags' text to the terminal.
 func addHelp(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd("completion")
@@ -40,8 +42,13 @@ func addHelp(root *cobra.Command) {
 		if cmd.HasParent() && !cmd.Runnable() {
 			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
+		if cmd.Name() == "help" {
+			cmd.Args = namesACommand
+		} else if _, wanted, takesSome := strings.Cut(cmd.Use, " "); takesSome && cmd.Args != nil {
+			cmd.Args = cobra.MatchAll(notMissing(wanted, cmd.Args), cmd.Args)
+		}
 	}
-	// A usage template would link text/template's reflection into the binary, and with it every method.
+	// A usage template could wrap too, but its reflection keeps the linker from dropping unused methods.
 	standard := root.UsageFunc()
 	root.SetUsageFunc(func(cmd *cobra.Command) error {
 		out := cmd.OutOrStderr()
@@ -54,6 +61,21 @@ func addHelp(root *cobra.Command) {
 		_, err := out.Write([]byte(wrapFlags(usage.String(), cmd.LocalFlags(), terminal.Width(os.Stdout))))
 		return err
 	})
+}
+
+func namesACommand(help *cobra.Command, args []string) error {
+	_, _, err := help.Root().Find(args)
+	return err
+}
+
+// notMissing names the argument that cobra would only count.
+func notMissing(wanted string, valid cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 && valid(cmd, args) != nil {
+			return fmt.Errorf("%s needs %s", cmd.Name(), strings.TrimSuffix(wanted, "..."))
+		}
+		return nil
+	}
 }
 
 func wrapFlags(usage string, flags *pflag.FlagSet, columns int) string {

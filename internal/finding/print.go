@@ -25,7 +25,7 @@ func WriteInFiles(w io.Writer, findings []Finding) error {
 	page := terminal.NewPage(w)
 	for _, f := range findings {
 		page.Line(terminal.Heading.Of(f.place()), terminal.Text(": "), f.Severity.span(), terminal.Text(": %s [%s]", f.Message, f.Code))
-		page.Line(terminal.Text("  fix: %s", f.Fix))
+		page.Linef("  fix: %s", f.Fix)
 	}
 	return page.Flush()
 }
@@ -36,10 +36,10 @@ func Section(page *terminal.Page, subject string, findings []Finding) {
 	for _, f := range findings {
 		page.Line(terminal.Text("  "), f.Severity.span(), terminal.Text(" %s: %s", f.Code, f.Message))
 		if f.File != "" {
-			page.Line(terminal.Text("    in:  %s", f.place()))
+			page.Linef("    in:  %s", f.place())
 		}
 		if f.Fix != "" {
-			page.Line(terminal.Text("    fix: %s", f.Fix))
+			page.Linef("    fix: %s", f.Fix)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func Table(w io.Writer, s device.Snapshot, wide bool) error {
 		))
 	}
 	if rows == nil {
-		page.Line(terminal.Text(noDevices))
+		page.Linef(noDevices)
 	} else {
 		page.Table(headings, rows)
 	}

@@ -48,7 +48,7 @@ func Tree(w io.Writer, s device.Snapshot) error {
 	}
 	page := terminal.NewPage(w)
 	if len(s.Devices) == 0 {
-		page.Line(terminal.Text(noDevices))
+		page.Linef(noDevices)
 	}
 	for _, root := range top.children {
 		root.print(page, "", "")

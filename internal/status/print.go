@@ -1,13 +1,11 @@
 package status
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
-	"text/tabwriter"
 
+	"github.com/fabricwire/fabricwire/internal/terminal"
 	"github.com/fabricwire/fabricwire/internal/text"
 )
 
@@ -16,28 +14,22 @@ const shownObstacles = 10
 
 // Print writes the table of nodes or, if there is a pod, the answer for it.
 func (c Cluster) Print(w io.Writer) error {
-	var out bytes.Buffer
+	page := terminal.NewPage(w)
 	if c.Pod != nil {
-		c.Pod.print(&out)
+		c.Pod.print(page)
 	} else {
-		c.printNodes(&out)
+		c.printNodes(page)
 	}
 	for _, refusal := range c.NotChecked {
-		line(&out, "Not checked: %s", refusal)
+		page.Linef("Not checked: %s", refusal)
 	}
-	_, err := out.WriteTo(w)
-	return err
+	return page.Flush()
 }
 
-// line prints one line, in which nothing from the cluster can act on a terminal.
-func line(out *bytes.Buffer, format string, args ...any) {
-	out.WriteString(text.Plain(fmt.Sprintf(format, args...)) + "\n")
-}
+var styles = map[State]terminal.Style{NotReady: terminal.Bad, Degraded: terminal.Warning, Ready: terminal.Good}
 
-func (c Cluster) printNodes(out *bytes.Buffer) {
-	var cells bytes.Buffer
-	table := tabwriter.NewWriter(&cells, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "NODE\tSTATE\tEXPECTED\tPUBLISHED\tHEALTHY\tALLOCATED\tCAUSE")
+func (c Cluster) printNodes(page *terminal.Page) {
+	var rows [][]terminal.Span
 	states, fixed := map[State]int{}, map[string][]string{}
 	var fixes []Node
 	for _, n := range c.Nodes {
@@ -45,8 +37,8 @@ func (c Cluster) printNodes(out *bytes.Buffer) {
 		if n.Tainted {
 			state += ",Tainted"
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n",
-			text.Plain(n.Name), state, number(n.Expected, "-"), n.Published, n.Healthy, number(n.Allocated, "?"), text.Plain(n.Cause))
+		rows = append(rows, append([]terminal.Span{terminal.Normal.Of(n.Name), styles[n.State].Of(state)},
+			terminal.Normal.Each(number(n.Expected, "-"), strconv.Itoa(n.Published), strconv.Itoa(n.Healthy), number(n.Allocated, "?"), n.Cause)...))
 		states[n.State]++
 		if n.Fix != "" {
 			if fixed[n.Fix] == nil {
@@ -55,17 +47,14 @@ func (c Cluster) printNodes(out *bytes.Buffer) {
 			fixed[n.Fix] = append(fixed[n.Fix], n.Name)
 		}
 	}
-	_ = table.Flush()
-	if len(c.Nodes) > 0 {
-		for row := range strings.Lines(cells.String()) {
-			out.WriteString(strings.TrimRight(row, " \n") + "\n")
-		}
-		out.WriteString("\n")
+	if rows != nil {
+		page.Table([]string{"NODE", "STATE", "EXPECTED", "PUBLISHED", "HEALTHY", "ALLOCATED", "CAUSE"}, rows)
+		page.Line()
 	}
 	for _, n := range fixes[:min(len(fixes), shownObstacles)] {
-		line(out, "Fix for %s: %s", text.Some(fixed[n.Fix], 3), n.Fix)
+		page.Linef("Fix for %s: %s", text.Some(fixed[n.Fix], 3), n.Fix)
 	}
-	line(out, "%s: %d not ready, %d degraded, %d ready, %d without devices", text.Count(len(c.Nodes)+c.Omitted, "node"),
+	page.Linef("%s: %d not ready, %d degraded, %d ready, %d without devices", text.Count(len(c.Nodes)+c.Omitted, "node"),
 		states[NotReady], states[Degraded], states[Ready], states[NoDevices]+c.Omitted)
 }
 
@@ -76,7 +65,7 @@ func number(n *int, absent string) string {
 	return strconv.Itoa(*n)
 }
 
-func (p Pod) print(out *bytes.Buffer) {
+func (p Pod) print(page *terminal.Page) {
 	head := fmt.Sprintf("Pod %s/%s is %s", p.Namespace, p.Name, p.Phase)
 	if p.Node != "" {
 		head += " on node " + p.Node
@@ -84,26 +73,26 @@ func (p Pod) print(out *bytes.Buffer) {
 	if p.Cause != "" {
 		head += ": " + p.Cause
 	}
-	line(out, "%s", head)
+	page.Linef("%s", head)
 	for i, o := range p.Obstacles {
 		if i == shownObstacles {
-			line(out, "  and %s, which -o json shows", text.Count(len(p.Obstacles)-i, "more cause"))
+			page.Linef("  and %s, which -o json shows", text.Count(len(p.Obstacles)-i, "more cause"))
 			break
 		}
 		switch {
 		case len(o.Nodes) > 1:
-			line(out, "  each of %s %s", text.Some(o.Nodes, 3), o.Cause)
+			page.Linef("  each of %s %s", text.Some(o.Nodes, 3), o.Cause)
 			if o.Detail != "" {
-				line(out, "    on %s: %s", o.Nodes[0], o.Detail)
+				page.Linef("    on %s: %s", o.Nodes[0], o.Detail)
 			}
 		case o.Detail != "":
-			line(out, "  %s %s", o.Nodes[0], o.Cause)
-			line(out, "    %s", o.Detail)
+			page.Linef("  %s %s", o.Nodes[0], o.Cause)
+			page.Linef("    %s", o.Detail)
 		default:
-			line(out, "  %s %s", o.Nodes[0], o.Cause)
+			page.Linef("  %s %s", o.Nodes[0], o.Cause)
 		}
 	}
 	if p.Scheduler != "" {
-		line(out, "The scheduler says: %s", p.Scheduler)
+		page.Linef("The scheduler says: %s", p.Scheduler)
 	}
 }

@@ -97,8 +97,8 @@ func TestTableHasProblemsFirst(t *testing.T) {
 	const want = `NODE    STATE             EXPECTED  PUBLISHED  HEALTHY  ALLOCATED  CAUSE
 gpu-11  NotReady,Tainted  4         1          1        0          the plugin offers only 1 of 4
 gpu-10  Degraded          -         2          1        0          port-down: pci-1
-gpu-2   Ready             4         4          4        1
-plugin  Ready             2         2          2        1
+gpu-2   Ready             4         4          4        1          -
+plugin  Ready             2         2          2        1          -
 
 Fix for gpu-11: launch the node with all its interfaces, or lower the label fabricwire.io/expected-devices; if it has them all, run fabricwire doctor on the node
 Fix for gpu-10: run fabricwire doctor on the node

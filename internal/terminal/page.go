@@ -64,6 +64,9 @@ func (p *Page) Line(spans ...Span) {
 	p.out.WriteByte('\n')
 }
 
+// Linef adds a line in no style.
+func (p *Page) Linef(format string, args ...any) { p.Line(Text(format, args...)) }
+
 // Table adds a column for each heading, with "-" for an empty cell. Cells beyond
 // the headings are left out. text/tabwriter would count colours as width.
 func (p *Page) Table(headings []string, rows [][]Span) {
