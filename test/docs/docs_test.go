@@ -97,6 +97,11 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 				}
 				// These need a node or a cloud, and run in the tests of their features. Here their flags must exist.
 				for _, line := range commands(text) {
+					if target, isMake := strings.CutPrefix(line, "make "); isMake && page != "README.md" {
+						if _, err := shell(t, "make --dry-run "+target); err != nil {
+							t.Error(err)
+						}
+					}
 					if call := fabricwireCall.FindStringSubmatch(line); call != nil {
 						if _, err := shell(t, call[1]+" --help"); err != nil {
 							t.Error(err)

@@ -62,9 +62,18 @@ func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
 	if !lines.Scan() {
 		t.Fatalf("the demo ended early: %v", cmd.Wait())
 	}
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", export+"; HOME="+t.TempDir()+" "+lines.Text()).CombinedOutput()
-	if err != nil || !strings.Contains(string(out), "driver: fabricwire.io") {
-		t.Errorf("the commands that the demo prints show no slice: %v\n%s", err, out)
+	// Each command that the demo prints, and what shows that it worked.
+	for _, proof := range []string{
+		" | grep 'driver: fabricwire.io'",
+		" | grep '0 degraded, 1 ready' && helm status --namespace fabricwire fabricwire",
+		"\ntimeout 120 sh -c 'until fabricwire status | grep uverbs-missing; do sleep 0.5; done'",
+	} {
+		if out, err := exec.CommandContext(t.Context(), "sh", "-ec", export+" HOME="+t.TempDir()+"; "+lines.Text()+proof).CombinedOutput(); err != nil {
+			t.Errorf("%s%s: %v\n%s", lines.Text(), proof, err, out)
+		}
+		if !strings.HasPrefix(lines.Text(), "touch") {
+			lines.Scan()
+		}
 	}
 
 	must(t, interrupt())

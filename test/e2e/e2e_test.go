@@ -20,6 +20,7 @@ func TestNewestKubernetes(t *testing.T) {
 		c := newCluster(t, l)
 		c.install(t)
 		step(t, "diagnosis", c.diagnosis)
+		step(t, "the hardware checklist", c.hardwareChecklist)
 		step(t, "cdi", c.holders)
 		step(t, "DeviceConfig", c.deviceConfig)
 		step(t, "admission", c.admission)

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -17,6 +19,7 @@ import (
 const (
 	addressFile = "address"
 	socketFile  = "api.sock"
+	faultFile   = "broken"
 	labAddress  = "127.0.0.1:443"
 )
 
@@ -51,8 +54,18 @@ func offerCluster(l *lab.Lab, dir string) error {
 	if err := os.Chmod(socket, 0o666); err != nil {
 		return err
 	}
+	helm, err := exec.LookPath("helm")
+	if err != nil {
+		return err
+	}
+	path := strings.Join([]string{l.Kit.Path[0], filepath.Dir(helm), filepath.Dir(l.Kit.Fabricwire)}, ":")
 	step("The cluster stays up until Ctrl-C. In another terminal:")
-	fmt.Printf("export KUBECONFIG=%s PATH=%s:$PATH\nkubectl get resourceslices -o yaml\n", kubeconfig, l.Kit.Path[0])
+	fmt.Printf("export KUBECONFIG=%s PATH=%s:$PATH\nkubectl get resourceslices -o yaml\nfabricwire status\n", kubeconfig, path)
+	if !l.Options.RealHardware {
+		flag := filepath.Join(dir, faultFile)
+		fmt.Printf("touch %s   # breaks an EFA, until you remove the file\n", flag)
+		go func() { log.Fatalf("break an EFA: %v", breakWhile(flag, l.Options.Machine)) }()
+	}
 	return forward(listener, "tcp", labAddress)
 }
 

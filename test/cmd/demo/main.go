@@ -23,12 +23,14 @@ func main() {
 	log.SetFlags(0)
 	if kit, ok := lab.Inside(); ok {
 		t := &terminal{}
-		show := tour
+		dir := flag.Arg(0)
+		var l *lab.Lab
 		if *rdma {
-			show = rdmaTour
+			l = rdmaTour(t, kit)
+		} else {
+			l = tour(t, kit, dir != "")
 		}
-		l := show(t, kit)
-		if dir := flag.Arg(0); dir != "" {
+		if dir != "" {
 			t.check(offerCluster(l, dir))
 		}
 		return

@@ -22,7 +22,8 @@ const (
 	namespace = "default"
 )
 
-func tour(t *terminal, kit lab.Kit) *lab.Lab {
+// tour needs no readiness controller, but whoever keeps the cluster may want to try it.
+func tour(t *terminal, kit lab.Kit, withController bool) *lab.Lab {
 	t.check(os.Chdir(kit.Repository))
 	step("Starting Kubernetes and containerd in their own namespaces, on a simulated p5.48xlarge")
 	l := lab.Start(t, kit, lab.Options{Machine: "p5.48xlarge"})
@@ -38,7 +39,7 @@ func tour(t *terminal, kit lab.Kit) *lab.Lab {
 		memlock = fmt.Sprint(ceiling / 2)
 		fmt.Printf("Root on this machine may not raise memlock above %d bytes, so the demo sets %s in place of unlimited.\n", ceiling, memlock)
 	}
-	l.Install(t, "memlock: "+memlock)
+	l.Install(t, "memlock: "+memlock, fmt.Sprintf("controller: {enabled: %t, replicas: 1}", withController))
 	kubectl("get", "pods", "--namespace", lab.DriverNamespace)
 
 	devices := l.WaitForDevices(t, 32)
