@@ -1,0 +1,223 @@
+package soak_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+// fault is a kind of fault.
+type fault struct {
+	name string
+	// weight is its share of a long run.
+	weight int
+	// inject causes the fault, calls meanwhile while that lasts, and takes the cause away again.
+	inject func(s *soak, meanwhile func())
+	// nests is true if it can strike while any other fault lasts.
+	nests bool
+	// restartsPlugin and cutsNRI say how it takes the plugin from the runtime, if it does.
+	restartsPlugin, cutsNRI bool
+}
+
+// Those that restart the plugin come first; see deal.
+var faults = []fault{
+	{name: "plugin killed", weight: 13, inject: (*soak).killPlugin, nests: true, restartsPlugin: true},
+	{name: "state file truncated, plugin killed", weight: 7, inject: (*soak).truncateAndKill, nests: true, restartsPlugin: true},
+	{name: "CDI directory deleted", weight: 5, inject: (*soak).deleteCDIDir, nests: true, restartsPlugin: true},
+	{name: "CDI specs deleted", weight: 7, inject: (*soak).deleteSpecs, nests: true},
+	{name: "CDI disk full", weight: 6, inject: (*soak).fillDisk},
+	{name: "state file truncated", weight: 4, inject: (*soak).truncateState, nests: true},
+	{name: "kubelet restarted", weight: 4, inject: (*soak).restartKubelet},
+	{name: "containerd restarted", weight: 4, inject: (*soak).restartContainerd, cutsNRI: true},
+	{name: "API server away", weight: 1, inject: (*soak).stopAPIServer},
+	{name: "slices deleted", weight: 4, inject: (*soak).deleteSlices},
+	{name: "device removed", weight: 6, inject: (*soak).removeDevice},
+	{name: "devices renumbered", weight: 11, inject: (*soak).renumberDevices, nests: true},
+	{name: "pod force-deleted", weight: 8, inject: (*soak).forceDelete},
+}
+
+// linger keeps a fault's cause in place for up to limit, so that pods run into it.
+func (s *soak) linger(limit time.Duration) {
+	sleep(s.t.Context(), limit/3+time.Duration(s.random.Int64N(int64(limit*2/3))))
+}
+
+func (s *soak) killPlugin(meanwhile func()) {
+	plugin, err := s.plugin()
+	must(s.t, err)
+	must(s.t, unix.Kill(plugin.pid, unix.SIGKILL))
+	s.WaitFor(s.t, "the plugin to end", func() error {
+		if now, _ := s.plugin(); now.id == plugin.id {
+			return errors.New("it runs")
+		}
+		return nil
+	})
+	meanwhile()
+}
+
+// truncateState goes unnoticed until the plugin next reads its files.
+func (s *soak) truncateState(meanwhile func()) {
+	pick, keep := s.random.Int(), s.random.Float64()
+	s.WaitFor(s.t, "a state file", func() error {
+		files, _ := filepath.Glob(s.pluginDir() + "/claims/*.json")
+		if len(files) == 0 {
+			return errors.New("there is none")
+		}
+		file := files[pick%len(files)]
+		info, err := os.Stat(file)
+		if err != nil {
+			return err
+		}
+		return os.Truncate(file, int64(keep*float64(info.Size())))
+	})
+	meanwhile()
+}
+
+func (s *soak) truncateAndKill(meanwhile func()) {
+	s.truncateState(func() { s.killPlugin(meanwhile) })
+}
+
+// deleteCDIDir kills the plugin's mount of it. The plugin exits, and the kubelet makes the directory again.
+func (s *soak) deleteCDIDir(meanwhile func()) {
+	s.WaitFor(s.t, "the CDI directory to be deleted", func() error { return os.RemoveAll(s.Options.CDIDir) })
+	meanwhile()
+}
+
+func (s *soak) deleteSpecs(meanwhile func()) {
+	files, _ := filepath.Glob(s.Options.CDIDir + "/*")
+	for _, file := range files {
+		must(s.t, os.RemoveAll(file))
+	}
+	meanwhile()
+}
+
+// fillDisk goes on taking the space that unprepared claims give back.
+func (s *soak) fillDisk(meanwhile func()) {
+	filler, err := os.Create(cdiDisk + "/filler")
+	must(s.t, err)
+	page := make([]byte, os.Getpagesize())
+	fill := func() (err error) {
+		for err == nil {
+			_, err = filler.Write(page)
+		}
+		return err
+	}
+	if err := fill(); !errors.Is(err, unix.ENOSPC) {
+		s.t.Fatalf("fill the CDI disk: %v", err)
+	}
+	stop := background(s.t, func(ctx context.Context) {
+		for sleep(ctx, 10*time.Millisecond) {
+			_ = fill()
+		}
+	})
+	meanwhile()
+	s.linger(5 * time.Second)
+	stop()
+	must(s.t, errors.Join(filler.Close(), os.Remove(filler.Name())))
+}
+
+func (s *soak) restartKubelet(meanwhile func()) {
+	s.Kubelet.Kill()
+	meanwhile()
+	s.Kubelet.Start(s.t)
+}
+
+func (s *soak) restartContainerd(meanwhile func()) {
+	s.Containerd.Kill()
+	meanwhile()
+	s.Containerd.Start(s.t)
+}
+
+func (s *soak) stopAPIServer(meanwhile func()) {
+	s.APIServer.Kill()
+	meanwhile()
+	sleep(s.t.Context(), *outage)
+	s.APIServer.Start(s.t)
+}
+
+func (s *soak) deleteSlices(meanwhile func()) {
+	must(s.t, s.Client.ResourceV1().ResourceSlices().DeleteCollection(s.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	meanwhile()
+}
+
+// pickCards returns cards that are present. The first is one that a container holds, if any does.
+func (s *soak) pickCards(count int) (picked []*simulate.NIC) {
+	present, holders := s.hardware.now().nodes, s.holders(s.census.running(s.namespace, ""))
+	for _, i := range s.random.Perm(len(s.hardware.nics)) {
+		if nic := &s.hardware.nics[i]; present[cardName(*nic)] != "" {
+			picked = append(picked, nic)
+		}
+	}
+	held := max(0, slices.IndexFunc(picked, func(nic *simulate.NIC) bool {
+		return slices.ContainsFunc(holders, func(h holder) bool { return slices.Contains(h.cards, cardName(*nic)) })
+	}))
+	picked[0], picked[held] = picked[held], picked[0]
+	return picked[:count]
+}
+
+func (s *soak) removeDevice(meanwhile func()) {
+	nic := s.pickCards(1)[0]
+	s.hardware.remove(s.t, nic)
+	meanwhile()
+	s.comesTrue(published, s.slicesMatch)
+	s.linger(3 * time.Second)
+	s.hardware.add(s.t, nic)
+}
+
+// renumberDevices brings each card back under the number of another, as a reload of their kernel driver can.
+func (s *soak) renumberDevices(meanwhile func()) {
+	nics := s.pickCards(2 + s.random.IntN(2))
+	var numbers []int
+	for _, nic := range nics {
+		numbers = append(numbers, nic.Verbs)
+		s.hardware.remove(s.t, nic)
+	}
+	meanwhile()
+	for i, nic := range nics {
+		nic.Verbs = numbers[(i+1)%len(nics)]
+		s.hardware.add(s.t, nic)
+	}
+}
+
+// forceDelete makes a pod outlive its claim, so that the scheduler hands out devices that are still in use.
+func (s *soak) forceDelete(meanwhile func()) {
+	var v victim
+	select {
+	case v = <-s.victims:
+	case <-time.After(patience):
+		s.holds(unstuck, errors.New("no pod starts that could be force-deleted"))
+		meanwhile()
+		return
+	}
+	// While its shim is stopped, nothing can end a container.
+	runs := s.runsOf(v.pods[0], "main")
+	shim, err := parentOf(runs[len(runs)-1].pid)
+	must(s.t, err)
+	must(s.t, unix.Kill(shim, unix.SIGSTOP))
+	for _, pod := range v.pods {
+		must(s.t, s.Client.CoreV1().Pods(s.namespace).Delete(s.t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+	}
+	close(v.deleted)
+	meanwhile()
+	s.linger(7 * time.Second)
+	must(s.t, unix.Kill(shim, unix.SIGCONT))
+}
+
+func parentOf(pid int) (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "PPid:")
+	return strconv.Atoi(strings.Fields(rest)[0])
+}

@@ -1,0 +1,45 @@
+// Package soak_test breaks, upgrades and removes the driver while pods come and go. docs/faults.md has the promises
+// that it checks. Without flags it makes the short run; `make soak` makes the long one.
+package soak_test
+
+import (
+	"flag"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricwire/fabricwire/test/lab"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "decides the pods and the faults")
+	podCount   = flag.Int("pods", 0, "the least number of pod lifecycles")
+	faultCount = flag.Int("faults", 0, "the number of faults; each kind comes at least once")
+	outage     = flag.Duration("outage", time.Second, "how long the API server stays away")
+	rollOuts   = flag.Int("roll-outs", 2, "the number of surge updates")
+	nriTimeout = flag.Duration("nri-timeout", 0, "how long containerd waits for the plugin, in place of the lab's long time")
+)
+
+const (
+	// memlock is nobody's default, and low enough for a host that cannot raise limits.
+	memlock = 3 << 20
+	values  = "memlock: 3Mi"
+	// cdiDisk is a small file system with the CDI directory on it.
+	cdiDisk = "/run/small"
+)
+
+func TestFaults(t *testing.T) {
+	lab.Run(t, lab.Options{CDIDir: cdiDisk + "/cdi", NRITimeout: *nriTimeout}, func(t *testing.T, l *lab.Lab) {
+		must(t, os.Mkdir(cdiDisk, 0o755))
+		must(t, unix.Mount("tmpfs", cdiDisk, "tmpfs", 0, "size=8m,mode=755"))
+		h := newHardware(t, l.Options.Machine)
+		l.Install(t, values)
+		l.WaitForDevices(t, len(h.nics))
+		t.Run("soak", func(t *testing.T) { runSoak(t, l, h) })
+		t.Run("surge", func(t *testing.T) { surge(t, l, h) })
+		t.Run("uninstall", func(t *testing.T) { uninstall(t, l, h) })
+		t.Run("kill at each step", func(t *testing.T) { killAtEachStep(t, l) })
+	})
+}
