@@ -15,7 +15,7 @@ LABS ?= 3
 BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab scale bench tools lint generate clean
+.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab scale soak bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -80,6 +80,12 @@ scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
 	@go -C test/bench test -timeout 0 -run '^TestBench$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
 		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE))
+
+SEED ?= 1
+PODS ?= 2000
+FAULTS ?= 200
+soak: tools ## Inject FAULTS faults while PODS pods come and go, as SEED decides; see docs/faults.md
+	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -outage 1m -nri-timeout 2s
 
 lint: ## Run golangci-lint on both modules, and check that they are tidy
 	go mod tidy -diff
