@@ -68,9 +68,9 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 
 	viaPlugin := legacyPod(ns, "via-plugin", 2)
 	var viaPluginNodes []string
-	step(t, "the node's label switches it to the device plugin", func(t *testing.T) {
-		must(t, l.Helm(t, []string{quick, "apiByNodeLabel: true"}))
-		l.Kubectl(t, "label", "node", lab.NodeName, "fabricwire.io/api=device-plugin")
+	step(t, "the driver is confined", func(t *testing.T) { confined(t, l) })
+	step(t, "the chart switches to the device plugin", func(t *testing.T) {
+		l.Install(t, quick, "api: device-plugin")
 		waitForAllocatable(t, l, efa, 2)
 		if devices := l.Devices(t); len(devices) > 0 {
 			t.Errorf("%d devices are still in slices", len(devices))
@@ -82,10 +82,14 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 		waitForAllocatable(t, l, efa, 3)
 		l.Create(t, viaPlugin)
 		viaPluginNodes = served(t, l, viaPlugin, 2, kept...)
+		if log := l.DriverLog(t); strings.Contains(log, "forbidden") {
+			t.Errorf("the device plugin lacks a right:\n%s", log)
+		}
 	})
 
-	step(t, "back under DRA the device plugin's pod keeps its cards", func(t *testing.T) {
-		l.Install(t, quick)
+	step(t, "labelled back to DRA, the node lets the device plugin's pod keep its cards", func(t *testing.T) {
+		l.Kubectl(t, "label", "node", lab.NodeName, "fabricwire.io/api=dra")
+		l.Install(t, quick, "{api: device-plugin, apiByNodeLabel: true}")
 		waitForWithheld(t, l, 1, 3)
 		restartsWith(t, l, viaPlugin, viaPluginNodes)
 		l.DeletePods(t, viaPlugin)

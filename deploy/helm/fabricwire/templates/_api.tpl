@@ -3,6 +3,16 @@
 {{- concat (list .Values.api) (ternary (list "dra" "device-plugin") list (eq true .Values.apiByNodeLabel)) | uniq | toYaml -}}
 {{- end -}}
 
+{{/* Not empty if some node may serve claims. */}}
+{{- define "fabricwire.servesClaims" -}}
+{{- if has "dra" (include "fabricwire.apis" . | fromYamlArray) }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if the driver writes claims' status. */}}
+{{- define "fabricwire.writesStatus" -}}
+{{- if .Values.claimStatus }}{{ include "fabricwire.servesClaims" . }}{{ end -}}
+{{- end -}}
+
 {{/* node.affinity, less the nodes that are labelled for the other API. */}}
 {{- define "fabricwire.defaultAffinity" -}}
 {{- $affinity := deepCopy (.Values.node.affinity | default dict) }}

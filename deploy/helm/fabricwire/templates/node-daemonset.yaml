@@ -91,7 +91,7 @@ spec:
             {{- if gt (int .Values.shares) 1 }}
             - --shares={{ int .Values.shares }}
             {{- end }}
-            {{- if not .Values.claimStatus }}
+            {{- if not (include "fabricwire.writesStatus" .) }}
             - --claim-status=false
             {{- end }}
             {{- include "fabricwire.apiArgs" . | trim | nindent 12 }}
@@ -145,9 +145,10 @@ spec:
           securityContext:
             {{- include "fabricwire.nodeSecurityContext" . | nindent 12 }}
           volumeMounts:
-            - {name: sys, mountPath: /host/sys, readOnly: true}
+            # readOnly alone would leave the mounts below these writable, such as the host's cgroups and /dev/shm.
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
-            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             # These two show other allocators, and the pods that hold their devices.
             - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}{{ if eq $api "dra" }}, readOnly: true{{ end }}}
@@ -156,7 +157,7 @@ spec:
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
             {{- end }}
             {{- range $i, $view := $views }}
-            - {name: view-{{ $i }}, mountPath: {{ printf "/host%s" $view.path | quote }}, readOnly: true}
+            - {name: view-{{ $i }}, mountPath: {{ printf "/host%s" $view.path | quote }}, readOnly: true, recursiveReadOnly: IfPossible}
             {{- end }}
       volumes:
         - name: sys

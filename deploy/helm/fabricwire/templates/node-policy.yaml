@@ -20,7 +20,7 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
-    # A slice's node and driver cannot change, so an update needs no look at the old object.
+    # A slice's node, pool and driver cannot change, so an update needs no look at the old object.
     - name: slice
       expression: 'request.operation == "DELETE" ? oldObject : object'
   validations:
@@ -29,6 +29,10 @@ spec:
       reason: Forbidden
     - expression: variables.slice.spec.?nodeName.orValue("") == variables.node
       messageExpression: '"the driver on node " + variables.node + " may write only the ResourceSlices of that node"'
+      reason: Forbidden
+    # The scheduler knows a device by its driver, pool and name, whichever node offers it.
+    - expression: request.operation == "DELETE" || variables.slice.spec.pool.name == variables.node
+      messageExpression: '"the driver on node " + variables.node + " may publish only the pool of that name"'
       reason: Forbidden
     - expression: variables.slice.spec.driver == "{{ .Values.driverName }}"
       message: the driver may write only the ResourceSlices of {{ .Values.driverName }}

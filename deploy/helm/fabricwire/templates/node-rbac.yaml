@@ -14,13 +14,24 @@ metadata:
   labels:
     {{- include "fabricwire.labels" . | nindent 4 }}
 rules:
+  {{- if include "fabricwire.servesClaims" . }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
+  # A slice is owned by its Node, whose label also says how many devices to expect.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  {{- else }}
+  # A node that served claims before withdraws its slices, and lets those claims' pods finish.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, delete]
+  {{- end }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  {{- if .Values.claimStatus }}
+  {{- if include "fabricwire.writesStatus" . }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
     verbs: [update]
@@ -30,14 +41,10 @@ rules:
     resourceNames: [{{ .Values.driverName }}]
     verbs: ["associated-node:update"]
   {{- end }}
-  # A slice is owned by its Node.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get]
-  # Tells which containers name a claim where the runtime does not.
+  # get follows a holder, list rebuilds lost state, and watch tells NRI which containers name a claim.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list{{ if .Values.paths.nriSocket }}, watch{{ end }}]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

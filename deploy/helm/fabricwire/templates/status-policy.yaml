@@ -1,4 +1,4 @@
-{{- if and .Values.admissionPolicy.enabled .Values.claimStatus }}
+{{- if and .Values.admissionPolicy.enabled (include "fabricwire.writesStatus" .) }}
 {{- $name := printf "%s-node" (include "fabricwire.fullname" .) }}
 # Before Kubernetes 1.36, whoever may write a claim's status may also allocate it, or write any driver's entries.
 apiVersion: admissionregistration.k8s.io/v1
