@@ -21,6 +21,8 @@ type Container struct {
 	CDINames []string
 	// CDINamesKnown is false if the runtime may be leaving them out.
 	CDINamesKnown bool
+
+	sandbox string
 }
 
 // Due is what a container must have. It is zero for one that holds no device.
@@ -54,6 +56,7 @@ func describe(pod *api.PodSandbox, c *api.Container, showsCDINames bool) Contain
 		Namespace: pod.GetNamespace(), PodName: pod.GetName(), PodUID: pod.GetUid(),
 		HostNetwork:   !slices.ContainsFunc(pod.GetLinux().GetNamespaces(), func(ns *api.LinuxNamespace) bool { return ns.GetType() == "network" }),
 		CDINamesKnown: showsCDINames || len(c.GetCDIDevices()) > 0,
+		sandbox:       c.GetPodSandboxId(),
 	}
 	for _, d := range c.GetCDIDevices() {
 		out.CDINames = append(out.CDINames, d.GetName())

@@ -169,6 +169,21 @@ func TestItConnectsLateAndAuditsWhatItMissed(t *testing.T) {
 	}
 }
 
+func TestAHolderThatWasNeverMadeGoesWithItsSandbox(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	// The pod has a second sandbox by the time that its first is removed.
+	current := container("current", "holder", 195, cdi.Unlimited)
+	current.PodSandboxId = "second"
+	runtime := startRuntime(t, socket, current)
+	plugin := Start(t.Context(), socket, &source{})
+	runtime.BlockPluginSync().Unblock()
+	_, err := create(t, runtime, container("refused", "holder", 195, 0))
+	err = errors.Join(err, runtime.RemovePodSandbox(t.Context(), &api.RemovePodSandboxRequest{Pod: pod}))
+	if running, _ := plugin.Running(); err != nil || len(running) != 1 || running[0].ID != "current" {
+		t.Errorf("running: %+v; error: %v", running, err)
+	}
+}
+
 func TestOnlyRecentRuntimesAreTrustedToShowCDINames(t *testing.T) {
 	for runtime, want := range map[string]bool{"containerd v2.4.2": true, "containerd 2.10.0+unknown": true, "containerd 2.3.0": true, "containerd 2.2.9": false, "containerd 1.7.32": false, "cri-o 2.9.0": false, "containerd ?": false} {
 		name, version, _ := strings.Cut(runtime, " ")

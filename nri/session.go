@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -112,6 +113,15 @@ func (s *session) RemoveContainer(_ context.Context, _ *api.PodSandbox, c *api.C
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, c.GetId())
+	return nil
+}
+
+// RemovePodSandbox covers a container that a later plugin or a validator refused.
+// CRI-O tells nobody that such a container was never made.
+func (s *session) RemovePodSandbox(_ context.Context, pod *api.PodSandbox) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.running, func(_ string, c Container) bool { return c.sandbox == pod.GetId() })
 	return nil
 }
 
