@@ -32,6 +32,8 @@ var recipes = map[string]recipe{
 	"containerd-1.7":  {tags: "no_btrfs,no_devmapper,no_zfs,no_aufs"},
 	"containerd-2":    {tags: "no_btrfs,no_devmapper,no_zfs"},
 	"etcd":            {renames: map[string]string{"server": "etcd"}},
+	"golangci-lint":   {conda: []string{"golangci-lint"}, condaPin: "github.com/golangci/golangci-lint/v2"},
+	"helm":            {conda: []string{"kubernetes-helm"}, condaPin: "helm.sh/helm/v4"},
 	"kubernetes-1.34": {conda: []string{"kubernetes-server", "kubernetes-node", "kubernetes-client"}, condaPin: "k8s.io/kubernetes"},
 	"runc":            {tags: "seccomp", cgo: true, debian: []string{"gcc", "libc6-dev", "libseccomp-dev", "pkg-config"}},
 }
