@@ -110,9 +110,9 @@ func (h *Host) scanBus(s *Snapshot, seen map[string]bool) error {
 		case strings.HasPrefix(class, "0x0207"), strings.HasPrefix(class, "0x0c06"):
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, InfiniBand))
 		case amazon && neuronID.MatchString(pci.DeviceID):
-			s.Accelerators = append(s.Accelerators, Accelerator{Kind: "neuron", PCI: pci})
+			s.Accelerators = append(s.Accelerators, Accelerator{Kind: NeuronAccelerator, PCI: pci})
 		case isGPU(class, pci.VendorID):
-			s.Accelerators = append(s.Accelerators, Accelerator{Kind: "gpu", PCI: pci})
+			s.Accelerators = append(s.Accelerators, Accelerator{Kind: GPUAccelerator, PCI: pci})
 		}
 	}
 	return nil

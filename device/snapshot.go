@@ -91,10 +91,18 @@ type Node struct {
 	Minor uint32 `json:"minor"`
 }
 
+// AcceleratorKind tells the families of accelerators apart.
+type AcceleratorKind string
+
+// The kinds of accelerator.
+const (
+	GPUAccelerator    AcceleratorKind = "gpu"
+	NeuronAccelerator AcceleratorKind = "neuron"
+)
+
 // Accelerator is a GPU or a Neuron device.
 type Accelerator struct {
-	// Kind is "gpu" or "neuron".
-	Kind string `json:"kind"`
+	Kind AcceleratorKind `json:"kind"`
 	PCI
 }
 

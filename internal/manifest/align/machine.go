@@ -87,7 +87,7 @@ func FromSnapshot(snapshot device.Snapshot) *Machine {
 		}
 	}
 	for _, accelerator := range snapshot.Accelerators {
-		if Kind(accelerator.Kind) == GPU {
+		if accelerator.Kind == device.GPUAccelerator {
 			m.add(GPU, placeOf(accelerator.PCI), true)
 		}
 	}
