@@ -20,7 +20,6 @@ metadata:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
-
 ---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: v1
@@ -32,7 +31,6 @@ metadata:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
-
 ---
 # Source: fabricwire/templates/node-config.yaml
 apiVersion: v1
@@ -68,7 +66,6 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
-
 ---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -83,6 +80,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
+  # A slice is owned by its Node, whose label also says how many devices to expect.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
@@ -94,18 +95,13 @@ rules:
     resources: [resourceclaims/driver]
     resourceNames: [fabricwire.io]
     verbs: ["associated-node:update"]
-  # A slice is owned by its Node.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get]
-  # Tells which containers name a claim where the runtime does not.
+  # get follows a holder, list rebuilds lost state, and watch tells NRI which containers name a claim.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -124,7 +120,6 @@ subjects:
   - kind: ServiceAccount
     name: fabricwire-controller
     namespace: "fabricwire"
-
 ---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -170,7 +165,6 @@ rules:
     resources: [leases]
     resourceNames: [fabricwire-controller]
     verbs: [get, update]
-
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 # A Node's Events are kept in the namespace default.
@@ -187,7 +181,6 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]
-
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -207,7 +200,6 @@ subjects:
   - kind: ServiceAccount
     name: fabricwire-controller
     namespace: "fabricwire"
-
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -353,9 +345,10 @@ spec:
               # The kubelet's plugin directories, the CDI directory and the NRI socket belong to root.
               add: [DAC_OVERRIDE]
           volumeMounts:
-            - {name: sys, mountPath: /host/sys, readOnly: true}
+            # readOnly alone would leave the mounts below these writable, such as the host's cgroups and /dev/shm.
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
-            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             # These two show other allocators, and the pods that hold their devices.
             - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins", readOnly: true}
@@ -364,8 +357,8 @@ spec:
             - {name: nri, mountPath: "/var/run/nri"}
             - {name: plugin, mountPath: "/var/lib/kubelet/plugins/fabricwire.io"}
             - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
-            - {name: view-0, mountPath: "/host/var/log/cloud-init-output.log", readOnly: true}
-            - {name: view-1, mountPath: "/host/etc/containerd", readOnly: true}
+            - {name: view-0, mountPath: "/host/var/log/cloud-init-output.log", readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: view-1, mountPath: "/host/etc/containerd", readOnly: true, recursiveReadOnly: IfPossible}
       volumes:
         - name: sys
           hostPath: {path: "/sys", type: Directory}
@@ -495,7 +488,6 @@ spec:
         expression: >-
           device.driver == "fabricwire.io" &&
           device.attributes["fabricwire.io"].type == "efa"
-
 ---
 # Source: fabricwire/templates/deviceclasses.yaml
 apiVersion: resource.k8s.io/v1
@@ -568,7 +560,6 @@ spec:
         oldObject.status.?conditions.orValue([]).filter(c, c.type != "FabricReady")
       message: the controller may change no condition but FabricReady
       reason: Forbidden
-
 ---
 # Source: fabricwire/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -593,7 +584,7 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
-    # A slice's node and driver cannot change, so an update needs no look at the old object.
+    # A slice's node, pool and driver cannot change, so an update needs no look at the old object.
     - name: slice
       expression: 'request.operation == "DELETE" ? oldObject : object'
   validations:
@@ -603,10 +594,13 @@ spec:
     - expression: variables.slice.spec.?nodeName.orValue("") == variables.node
       messageExpression: '"the driver on node " + variables.node + " may write only the ResourceSlices of that node"'
       reason: Forbidden
+    # The scheduler knows a device by its driver, pool and name, whichever node offers it.
+    - expression: request.operation == "DELETE" || variables.slice.spec.pool.name == variables.node
+      messageExpression: '"the driver on node " + variables.node + " may publish only the pool of that name"'
+      reason: Forbidden
     - expression: variables.slice.spec.driver == "fabricwire.io"
       message: the driver may write only the ResourceSlices of fabricwire.io
       reason: Forbidden
-
 ---
 # Source: fabricwire/templates/status-policy.yaml
 # Before Kubernetes 1.36, whoever may write a claim's status may also allocate it, or write any driver's entries.
@@ -647,7 +641,6 @@ spec:
         oldObject.?status.?devices.orValue([]).filter(d, d.driver != "fabricwire.io" || d.pool != variables.node)
       messageExpression: '"the driver on node " + variables.node + " may write only the status of its own devices"'
       reason: Forbidden
-
 ---
 # Source: fabricwire/templates/controller-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
