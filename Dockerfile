@@ -14,7 +14,7 @@ ENV CGO_ENABLED=0 GOFLAGS="-buildvcs=false -trimpath"
 RUN umask 022 \
     && GOARCH=$TARGETARCH go build -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
     && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
-    && install -D -m 0644 LICENSE /image/licenses/LICENSE \
+    && mkdir /image/licenses && cat LICENSE > /image/licenses/LICENSE \
     && go run test/cmd/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES
 
 FROM scratch

@@ -75,8 +75,8 @@ func (r release) file(suffix string) string { return dist + "/fabricwire-" + r.v
 // write lists in SHA256SUMS only what it has made, since dist may also hold the files of other versions.
 func (r release) write(ctx context.Context) error {
 	chart, image, sbom := r.file(".tgz"), r.file(".oci.tar"), r.file(".cdx.json")
-	if _, err := output(ctx, nil, "helm", "package", "deploy/helm/fabricwire", "--version", r.version, "--app-version", r.version, "--destination", dist); err != nil {
-		return err
+	if err := r.writeChart(ctx); err != nil {
+		return fmt.Errorf("write %s: %w", chart, err)
 	}
 	if err := r.writeImage(image); err != nil {
 		return fmt.Errorf("write %s: %w", image, err)
