@@ -12,7 +12,7 @@ ARG VERSION=devel
 ENV CGO_ENABLED=0 GOFLAGS="-buildvcs=false -trimpath"
 # The capability is permitted but not effective, so the binary also starts in a container that has none.
 RUN umask 022 \
-    && GOARCH=$TARGETARCH go build -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
+    && GOARCH=$TARGETARCH go build -tags grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
     && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
     && mkdir /image/licenses && cat LICENSE > /image/licenses/LICENSE \
     && go run test/cmd/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES

@@ -12,7 +12,8 @@ CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 # How many labs run at once. They mostly wait, and the longest are named first.
 LABS ?= 3
-BUILD := go build -ldflags '-s -w -X main.version=$(STAMP)'
+# gRPC's trace pages use templates, whose reflection makes the linker keep every method: a third of the binary.
+BUILD := go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
 .PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab scale soak bench tools lint generate clean

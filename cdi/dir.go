@@ -43,9 +43,7 @@ func (d Dir) write(path string, spec *specs.Spec) error {
 	if readErr == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	if err = os.MkdirAll(string(d), 0o775); err == nil {
-		err = atomicfile.Write(path, data, 0o664)
-	}
+	err = atomicfile.WriteWithDir(path, data, 0o664)
 	if err != nil && readErr == nil {
 		// No spec is better than one whose numbers are now another card's.
 		_ = os.Remove(path)
@@ -53,21 +51,24 @@ func (d Dir) write(path string, spec *specs.Spec) error {
 	return err
 }
 
-// Sync makes the files whose names start with one of the prefixes equal to want.
-func (d Dir) Sync(want Files, prefixes ...string) error {
+// Remove deletes a file, if it is there.
+func (d Dir) Remove(name string) error {
+	if err := os.Remove(filepath.Join(string(d), name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("remove CDI spec: %w", err)
+	}
+	return nil
+}
+
+// Sync makes the files whose names start with prefix equal to want.
+func (d Dir) Sync(want Files, prefix string) error {
 	entries, err := os.ReadDir(string(d))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("list CDI specs: %w", err)
 	}
 	var errs []error
 	for _, entry := range entries {
-		for _, prefix := range prefixes {
-			if want[entry.Name()] != nil || !strings.HasPrefix(entry.Name(), prefix) {
-				continue
-			}
-			if err := os.Remove(filepath.Join(string(d), entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				errs = append(errs, fmt.Errorf("remove CDI spec: %w", err))
-			}
+		if want[entry.Name()] == nil && strings.HasPrefix(entry.Name(), prefix) {
+			errs = append(errs, d.Remove(entry.Name()))
 		}
 	}
 	return errors.Join(append(errs, d.Write(want))...)

@@ -24,14 +24,15 @@ var errDamaged = errors.New("a claim's state on this node is unreadable, so its 
 
 // rebuild restores unreadable state files from the API. A file gives only its
 // claim's UID, so the claim is sought among those of this node's pods.
-func (d *Driver) rebuild(ctx context.Context) {
+// It reports whether there were any.
+func (d *Driver) rebuild(ctx context.Context) bool {
 	var damaged map[string]error
 	_ = d.store.With(func(ledger *grant.Ledger) error {
 		damaged = ledger.Damaged()
 		return nil
 	})
 	if len(damaged) == 0 {
-		return
+		return false
 	}
 	logger := klog.FromContext(ctx)
 	claims, err := d.claimsOnNode(ctx)
@@ -50,6 +51,7 @@ func (d *Driver) rebuild(ctx context.Context) {
 	if err = errors.Join(err, d.syncFiles()); err != nil {
 		logger.Error(err, "Cannot rebuild claim state; will retry")
 	}
+	return true
 }
 
 func (d *Driver) restore(ledger *grant.Ledger, uid string, claim *resourceapi.ResourceClaim) error {

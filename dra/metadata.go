@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -71,11 +71,7 @@ func (w *metadataWriter) write(g *grant.Grant, now inventory.View) error {
 			}
 		}
 		data := w.encode(g, request, previous.Metadata.Generation+1, now)
-		err := atomicfile.Write(path, data, 0o644)
-		if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(w.metadataDir(), 0o775) == nil {
-			err = atomicfile.Write(path, data, 0o644)
-		}
-		if err != nil {
+		if err := atomicfile.WriteWithDir(path, data, 0o644); err != nil {
 			return fmt.Errorf("update device metadata: %w", err)
 		}
 	}
@@ -121,6 +117,18 @@ func (w *metadataWriter) device(h grant.Holding, now inventory.View) []byte {
 	}
 	w.devices[h.Device], _ = json.Marshal(entry)
 	return w.devices[h.Device]
+}
+
+// removeMetadataOf lists the directory only for a claim whose requests are not known.
+func (l layout) removeMetadataOf(uid string, g *grant.Grant) error {
+	if g == nil {
+		return l.removeMetadata(func(file string) bool { return strings.HasPrefix(file, uid+"_") })
+	}
+	var errs []error
+	for _, request := range g.Requests() {
+		errs = append(errs, os.RemoveAll(filepath.Join(l.metadataDir(), metadataFile(g, request))))
+	}
+	return errors.Join(errs...)
 }
 
 // removeMetadata deletes the files that unwanted picks by name.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -27,6 +26,9 @@ func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*res
 	for _, claim := range claims {
 		start := time.Now()
 		devices, err := s.prepare(ctx, claim)
+		if err != nil && s.rebuild(ctx) {
+			devices, err = s.prepare(ctx, claim)
+		}
 		metrics.Prepare.Observe(start, err)
 		if err != nil {
 			err = fmt.Errorf("claim %s/%s: %w", claim.Namespace, claim.Name, access.Explain(err))
@@ -43,8 +45,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	}) {
 		return nil, nil
 	}
-	// These may ask the API server, so they stay outside the lock.
-	d.rebuild(ctx)
+	// This may ask the API server, so it stays outside the lock.
 	g, refusal := d.admit(ctx, claim)
 	var surprises []string
 	err := d.store.With(func(ledger *grant.Ledger) error {
@@ -166,10 +167,10 @@ func (s kubeletService) UnprepareResourceClaims(ctx context.Context, claims []ku
 
 // release frees a claim's devices only once no spec grants them.
 func (d *Driver) release(ledger *grant.Ledger, uid string) error {
-	if err := cdi.Dir(d.layout.cdiDir).Sync(nil, d.layout.claimSpec(uid)); err != nil {
+	if err := cdi.Dir(d.layout.cdiDir).Remove(d.layout.claimSpec(uid)); err != nil {
 		return err
 	}
-	if err := d.layout.removeMetadata(func(file string) bool { return strings.HasPrefix(file, uid+"_") }); err != nil {
+	if err := d.layout.removeMetadataOf(uid, ledger.Get(uid)); err != nil {
 		return err
 	}
 	return ledger.Delete(uid)

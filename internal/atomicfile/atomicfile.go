@@ -2,11 +2,16 @@
 package atomicfile
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // The name ends in neither .json nor .yaml, so a runtime never loads it. It lies in
@@ -19,6 +24,17 @@ func Write(name string, data []byte, mode fs.FileMode) error {
 	return write(name, data, mode, false)
 }
 
+// WriteWithDir is Write, and makes the file's directory, writable by the group, if that is missing.
+func WriteWithDir(name string, data []byte, mode fs.FileMode) error {
+	err := Write(name, data, mode)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(filepath.Dir(name), 0o775); err == nil {
+			err = Write(name, data, mode)
+		}
+	}
+	return err
+}
+
 // WriteDurably is Write for a file that must be whole after a power cut.
 func WriteDurably(name string, data []byte, mode fs.FileMode) error {
 	return write(name, data, mode, true)
@@ -27,23 +43,29 @@ func WriteDurably(name string, data []byte, mode fs.FileMode) error {
 // IsScratch reports whether a directory entry is a write that has not finished.
 func IsScratch(name string) bool { return strings.HasPrefix(name, scratchPrefix) }
 
+// write makes its own system calls: package os would double their number, and a prepare writes three files.
 func write(name string, data []byte, mode fs.FileMode, durable bool) error {
-	f, err := os.CreateTemp(filepath.Dir(name), scratchPrefix)
+	scratch := filepath.Join(filepath.Dir(name), scratchPrefix+strconv.FormatUint(rand.Uint64(), 36))
+	fd, err := unix.Open(scratch, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return about(name, err)
 	}
-	_, err = f.Write(data)
+	for n := 0; err == nil && len(data) > 0; data = data[max(n, 0):] {
+		if n, err = unix.Write(fd, data); errors.Is(err, unix.EINTR) {
+			err = nil
+		}
+	}
 	if err == nil {
-		err = f.Chmod(mode)
+		err = unix.Fchmod(fd, uint32(mode.Perm()))
 	}
 	if err == nil && durable {
-		err = f.Sync()
+		err = unix.Fsync(fd)
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), name)
+	if err = cmp.Or(err, unix.Close(fd)); err == nil {
+		err = unix.Rename(scratch, name)
 	}
 	if err != nil {
-		_ = os.Remove(f.Name())
+		_ = unix.Unlink(scratch)
 		return about(name, err)
 	}
 	return nil
@@ -53,8 +75,6 @@ func write(name string, data []byte, mode fs.FileMode, durable bool) error {
 func about(name string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
-	} else if linkErr, ok := errors.AsType[*os.LinkError](err); ok {
-		err = linkErr.Err
 	}
 	return &fs.PathError{Op: "write", Path: name, Err: err}
 }

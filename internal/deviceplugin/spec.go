@@ -82,7 +82,7 @@ func (p *Plugin) retire(ctx context.Context) error {
 	klog.FromContext(ctx).Info("No pod holds a device from the device plugin any more")
 	p.specMu.Lock()
 	defer p.specMu.Unlock()
-	err := cdi.Dir(p.options.CDIDir).Sync(nil, specFile)
+	err := cdi.Dir(p.options.CDIDir).Remove(specFile)
 	p.agent.Stop(err)
 	return nil
 }

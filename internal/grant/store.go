@@ -43,7 +43,7 @@ type Ledger struct {
 	lock        *os.File
 	loaded      bool
 	stamp       [8]byte
-	grants      map[string]*Grant
+	grants      []*Grant // in the order of their UIDs
 	damaged     map[string]error
 }
 
@@ -106,7 +106,7 @@ func (l *Ledger) refresh() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	l.loaded, l.grants, l.damaged = false, map[string]*Grant{}, map[string]error{}
+	l.loaded, l.grants, l.damaged = false, nil, map[string]error{}
 	for _, entry := range entries {
 		if err := l.load(entry.Name()); err != nil {
 			return err
@@ -138,7 +138,7 @@ func (l *Ledger) load(name string) error {
 	case err != nil:
 		l.damaged[uid] = fmt.Errorf("%s: %w", path, err)
 	default:
-		l.grants[uid] = g
+		l.set(g)
 	}
 	return nil
 }
@@ -151,11 +151,28 @@ func predatesBoot(path string) bool {
 }
 
 // Get returns a claim's grant, or nil.
-func (l *Ledger) Get(uid string) *Grant { return l.grants[uid] }
+func (l *Ledger) Get(uid string) *Grant {
+	if i, found := l.find(uid); found {
+		return l.grants[i]
+	}
+	return nil
+}
+
+func (l *Ledger) find(uid string) (int, bool) {
+	return slices.BinarySearchFunc(l.grants, uid, func(g *Grant, uid string) int { return strings.Compare(g.UID, uid) })
+}
+
+func (l *Ledger) set(g *Grant) {
+	if i, found := l.find(g.UID); found {
+		l.grants[i] = g
+	} else {
+		l.grants = slices.Insert(l.grants, i, g)
+	}
+}
 
 // All returns the grants in a fixed order.
 func (l *Ledger) All() []*Grant {
-	return slices.SortedFunc(maps.Values(l.grants), func(a, b *Grant) int { return strings.Compare(a.UID, b.UID) })
+	return slices.Clone(l.grants)
 }
 
 // Damaged returns, by claim UID, why a state file could not be read.
@@ -168,22 +185,23 @@ func (l *Ledger) Put(g *Grant) error {
 	}
 	data, err := encode(g, l.bootID)
 	if err == nil {
-		err = errors.Join(l.touch(), os.MkdirAll(l.dir, 0o775))
+		err = l.touch()
 	}
 	if err == nil {
-		err = atomicfile.Write(filepath.Join(l.dir, g.UID+".json"), data, 0o660)
+		err = atomicfile.WriteWithDir(filepath.Join(l.dir, g.UID+".json"), data, 0o660)
 	}
 	if err != nil {
 		return fmt.Errorf("store claim %s: %w", g, err)
 	}
-	l.grants[g.UID] = g
+	l.set(g)
 	delete(l.damaged, g.UID)
 	return nil
 }
 
 // Delete removes a claim's state, readable or not.
 func (l *Ledger) Delete(uid string) error {
-	if l.grants[uid] == nil && l.damaged[uid] == nil {
+	i, found := l.find(uid)
+	if !found && l.damaged[uid] == nil {
 		return nil
 	}
 	err := l.touch()
@@ -193,7 +211,9 @@ func (l *Ledger) Delete(uid string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("remove claim state: %w", err)
 	}
-	delete(l.grants, uid)
+	if found {
+		l.grants = slices.Delete(l.grants, i, i+1)
+	}
 	delete(l.damaged, uid)
 	return nil
 }

@@ -82,7 +82,7 @@ func TestBench(t *testing.T) {
 
 func buildFloor(t *testing.T) {
 	bin := filepath.Join(get(lab.Repository())(t), "bin", "lab") + "/"
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", "-o", bin, "../cmd/floor/...")
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-trimpath", "-tags", lab.ReleaseTags, "-ldflags=-s -w", "-o", bin, "../cmd/floor/...")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("build the floor: %v\n%s", err, out)

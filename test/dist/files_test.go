@@ -28,6 +28,12 @@ func TestAnotherBuildGivesTheSameBytes(t *testing.T) {
 	}
 }
 
+func TestTheLinkerDropsUnusedMethods(t *testing.T) {
+	if strings.Contains(read(t, build(t).binary("amd64")), "text/template.(*state).evalField") {
+		t.Error("something executes a template, and so every method is linked; go build -ldflags=-dumpdep shows what")
+	}
+}
+
 func TestChecksumsCoverEveryFile(t *testing.T) {
 	r := build(t)
 	checked := sh(t, r.file(""), "LC_ALL=C sha256sum --check --strict SHA256SUMS")

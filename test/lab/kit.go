@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 )
 
+// ReleaseTags are the build tags of the Makefile's binaries.
+const ReleaseTags = "grpcnotrace"
+
 // Kit locates everything that a lab runs. It is made on the host, which has a compiler and a network,
 // and travels into the lab as JSON.
 type Kit struct {
@@ -56,7 +59,7 @@ func Prepare(ctx context.Context, opts Options) (Kit, error) {
 	defer unlock()
 	defer showElapsed("fabricwire")()
 	return kit, errors.Join(
-		goBuild(ctx, repo, false, "-ldflags", "-s -w", "-o", kit.Fabricwire, "./cmd/fabricwire"),
+		goBuild(ctx, repo, false, "-tags", ReleaseTags, "-ldflags", "-s -w", "-o", kit.Fabricwire, "./cmd/fabricwire"),
 		goBuild(ctx, filepath.Join(repo, "test"), false, "-ldflags", "-s -w", "-o", kit.Probe, "./cmd/probe"),
 	)
 }
