@@ -323,11 +323,11 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             failureThreshold: 3
-            periodSeconds: 20
+            periodSeconds: 30
             timeoutSeconds: 10
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
+            periodSeconds: 10
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           resources:

@@ -10,6 +10,8 @@ import (
 const (
 	// rescanInterval catches what raises no event, such as a port going down.
 	rescanInterval = 30 * time.Second
+	// efaRescanInterval replaces it where there are only sound EFAs. The kernel gives their ports a constant state.
+	efaRescanInterval = 2 * time.Minute
 	// eventDelay lets one scan cover the burst of events from one device.
 	eventDelay = 20 * time.Millisecond
 	// quietPeriod must pass after the last new device before the set counts as whole.
@@ -38,14 +40,10 @@ func (h *Host) Watch(ctx context.Context, changed func(Snapshot)) error {
 			last = &s
 			changed(s)
 		}
-		next := rescanInterval
-		if s.Settling {
-			next = quietPeriod
-		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(next):
+		case <-time.After(nextScan(s)):
 		case <-h.stale:
 			time.Sleep(eventDelay)
 			select {
@@ -54,6 +52,18 @@ func (h *Host) Watch(ctx context.Context, changed func(Snapshot)) error {
 			}
 		}
 	}
+}
+
+// nextScan returns how long s stands if no event comes.
+func nextScan(s Snapshot) time.Duration {
+	switch {
+	case s.Settling:
+		return quietPeriod
+	case len(s.Devices) == 0, slices.ContainsFunc(s.Skipped, Skipped.Faulty),
+		slices.ContainsFunc(s.Devices, func(d Device) bool { return d.Type != EFA || !d.Up() }):
+		return rescanInterval
+	}
+	return efaRescanInterval
 }
 
 func (h *Host) askForScan() {

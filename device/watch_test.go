@@ -121,3 +121,13 @@ func TestAHungCardIsSkippedAndComesBackWhenItAnswers(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyANodeOfSoundEFAsIsScannedLessOften(t *testing.T) {
+	efas, cards := scan(t, FromFS(machine(t, "p4d.24xlarge").FS())), scan(t, FromFS(machine(t, "infiniband").FS()))
+	broken := efas
+	broken.Skipped = []Skipped{{Code: DriverNotBound}}
+	if nextScan(efas) != efaRescanInterval || nextScan(cards) != rescanInterval || nextScan(broken) != rescanInterval || nextScan(Snapshot{}) != rescanInterval {
+		t.Errorf("the next scan of EFAs is in %s, of InfiniBand in %s, beside a broken card in %s, and of nothing in %s",
+			nextScan(efas), nextScan(cards), nextScan(broken), nextScan(Snapshot{}))
+	}
+}

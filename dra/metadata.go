@@ -57,12 +57,16 @@ type metadataWriter struct {
 }
 
 // write makes a claim's files right. A running container keeps the file that it started with.
-func (w *metadataWriter) write(g *grant.Grant, now inventory.View) error {
+// isNew says that no spec mounts them yet.
+func (w *metadataWriter) write(g *grant.Grant, now inventory.View, isNew bool) error {
 	if w.devices == nil || w.scan != now.Scans {
 		w.scan, w.devices = now.Scans, map[string][]byte{}
 	}
 	for _, request := range g.Requests() {
 		path := w.metadataMount(g, request).HostPath
+		if isNew && atomicfile.Create(path, w.encode(g, request, 1, now), 0o644) == nil {
+			continue
+		}
 		var previous struct{ Metadata struct{ Generation int64 } }
 		if old, err := os.ReadFile(path); err == nil {
 			_ = json.NewDecoder(bytes.NewReader(old)).Decode(&previous)

@@ -52,7 +52,8 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 		now := d.agent.Inventory.Current()
 		// A restarted kubelet asks again for claims in use. They keep their terms,
 		// whatever has changed on the node since.
-		if held := ledger.Get(string(claim.UID)); stillAllocated(held, claim, d.options.DriverName) {
+		held := ledger.Get(string(claim.UID))
+		if stillAllocated(held, claim, d.options.DriverName) {
 			g = held
 		} else if refusal != nil {
 			return refusal
@@ -60,7 +61,7 @@ func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 			return err
 		}
 		surprises = sharingSurprises(g, ledger.All())
-		return d.writeFiles(g, now)
+		return d.writeFiles(g, now, held == nil)
 	})
 	if err != nil {
 		return nil, err

@@ -55,10 +55,10 @@ func (l layout) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) 
 }
 
 // writeFiles puts a claim's metadata in place, and then the spec that mounts it.
-func (d *Driver) writeFiles(g *grant.Grant, now inventory.View) error {
+func (d *Driver) writeFiles(g *grant.Grant, now inventory.View, isNew bool) error {
 	spec, err := d.layout.spec(g, now.Host)
 	if err == nil {
-		err = d.metadata.write(g, now)
+		err = d.metadata.write(g, now, isNew)
 	}
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (d *Driver) syncFiles() error {
 			if err == nil {
 				want[d.layout.claimSpec(g.UID)] = spec
 			}
-			errs = append(errs, err, d.metadata.write(g, now))
+			errs = append(errs, err, d.metadata.write(g, now, false))
 		}
 		return errors.Join(append(errs, cdi.Dir(d.layout.cdiDir).Sync(want, d.layout.claimPrefix()))...)
 	})

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"net/http"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	resourceapi "k8s.io/api/resource/v1"
@@ -17,6 +19,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/probe"
+	"github.com/fabricwire/fabricwire/internal/wake"
 )
 
 // maxShares is well above the number of pods that a node runs.
@@ -112,6 +115,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	go trimHeap(ctx)
 	routes := http.NewServeMux()
 	routes.Handle("GET /healthz", probe.Handler(driver.Live))
 	routes.Handle("GET /readyz", probe.Handler(func(context.Context) error { return driver.Ready() }))
@@ -120,4 +124,12 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		stop()
 	}
 	return errors.Join(err, driver.Wait())
+}
+
+// trimHeap gives back what the start or a burst of pods has left. It comes just before
+// the collection that Go forces every 2 minutes, which would keep the freed pages.
+func trimHeap(ctx context.Context) {
+	for wait := 15 * time.Second; wake.Sleep(ctx, wait); wait = 115 * time.Second {
+		debug.FreeOSMemory()
+	}
 }

@@ -40,35 +40,49 @@ func WriteDurably(name string, data []byte, mode fs.FileMode) error {
 	return write(name, data, mode, true)
 }
 
+// Create writes a new file in place, which is cheaper. It is for one that nobody
+// reads yet, and that is written again if a crash leaves half of it.
+func Create(name string, data []byte, mode fs.FileMode) error {
+	if err := create(name, data, mode, false); err != nil {
+		return about(name, err)
+	}
+	return nil
+}
+
 // IsScratch reports whether a directory entry is a write that has not finished.
 func IsScratch(name string) bool { return strings.HasPrefix(name, scratchPrefix) }
 
-// write makes its own system calls: package os would double their number, and a prepare writes three files.
 func write(name string, data []byte, mode fs.FileMode, durable bool) error {
 	scratch := filepath.Join(filepath.Dir(name), scratchPrefix+strconv.FormatUint(rand.Uint64(), 36))
-	fd, err := unix.Open(scratch, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
+	if err := create(scratch, data, mode, durable); err != nil {
 		return about(name, err)
 	}
+	if err := unix.Rename(scratch, name); err != nil {
+		_ = unix.Unlink(scratch)
+		return about(name, err)
+	}
+	return nil
+}
+
+// create makes its own system calls: package os would double their number, and a prepare writes three files.
+func create(name string, data []byte, mode fs.FileMode, durable bool) error {
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	err = unix.Fchmod(fd, uint32(mode.Perm()))
 	for n := 0; err == nil && len(data) > 0; data = data[max(n, 0):] {
 		if n, err = unix.Write(fd, data); errors.Is(err, unix.EINTR) {
 			err = nil
 		}
 	}
-	if err == nil {
-		err = unix.Fchmod(fd, uint32(mode.Perm()))
-	}
 	if err == nil && durable {
 		err = unix.Fsync(fd)
 	}
-	if err = cmp.Or(err, unix.Close(fd)); err == nil {
-		err = unix.Rename(scratch, name)
+	if err = cmp.Or(err, unix.Close(fd)); err != nil {
+		_ = unix.Unlink(name)
 	}
-	if err != nil {
-		_ = unix.Unlink(scratch)
-		return about(name, err)
-	}
-	return nil
+	return err
 }
 
 // about names the user's file in place of the scratch file.

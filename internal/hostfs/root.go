@@ -87,8 +87,16 @@ func openFile(fsys fs.FS, name string) (io.ReadCloser, error) {
 	return fsys.Open(name)
 }
 
+// Lister is a file system with a quicker way to [Names] than its ReadDir.
+type Lister interface {
+	Names(dir string) ([]string, error)
+}
+
 // Names returns the names in a directory, in no order.
 func Names(fsys fs.FS, dir string) (names []string, err error) {
+	if lister, ok := fsys.(Lister); ok {
+		return lister.Names(dir)
+	}
 	if r, ok := fsys.(*Root); ok {
 		if names, err = r.names(dir); !errors.Is(err, errLongWay) {
 			return names, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"reflect"
 	"slices"
@@ -23,6 +22,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/finding"
+	"github.com/fabricwire/fabricwire/internal/hostfs"
 	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/internal/nodefs"
 	"github.com/fabricwire/fabricwire/internal/wake"
@@ -54,6 +54,9 @@ type Guard struct {
 	Delay time.Duration
 	// Report is told the findings after each check. It may be nil.
 	Report func(...finding.Finding)
+
+	opened sync.Once
+	root   *hostfs.Root
 
 	mu        sync.Mutex
 	conflicts Conflicts
@@ -129,14 +132,18 @@ func (g *Guard) Run(ctx context.Context) error {
 // quickList is a node whose directories are listed without a walk. Every prepare lists them.
 type quickList struct {
 	*nodefs.FS
-	root string
+	root *hostfs.Root
 }
 
-func (q quickList) ReadDir(name string) ([]fs.DirEntry, error) {
-	return os.ReadDir(path.Join(q.root, name))
-}
+func (q quickList) Names(dir string) ([]string, error) { return hostfs.Names(q.root, dir) }
 
-func (g *Guard) sockets() fs.FS { return quickList{g.Node, g.Root} }
+func (g *Guard) sockets() fs.FS {
+	g.opened.Do(func() { g.root, _ = hostfs.OpenRoot(g.Root) })
+	if g.root == nil {
+		return g.Node
+	}
+	return quickList{g.Node, g.root}
+}
 
 // Check looks at the node once.
 func (g *Guard) Check(ctx context.Context) {

@@ -138,8 +138,8 @@ node:
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 256Mi}
-  livenessProbe: {periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 3}
-  readinessProbe: {periodSeconds: 5, timeoutSeconds: 5}
+  livenessProbe: {periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 3}
+  readinessProbe: {periodSeconds: 10, timeoutSeconds: 5}
   updateStrategy:
     type: RollingUpdate
     # The new pod serves before the old one stops.
