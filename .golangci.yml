@@ -29,10 +29,11 @@ linters:
       rules:
         # Imports run one way, through the layers of docs/architecture.md.
         helpers:
-          files: ["**/internal/{access,atomicfile,dirwatch,finding,hostfs,instancetype,natural,nodefs,probe,slow,text,wake}/*.go", "!$test"]
+          files: ["**/internal/{access,atomicfile,dirwatch,finding,hostfs,instancetype,natural,nodefs,probe,slow,terminal,text,wake}/*.go", "!$test"]
           list-mode: lax
           deny: &rest [{pkg: github.com/fabricwire/fabricwire, desc: it is in a higher layer}]
-          allow: [github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural, github.com/fabricwire/fabricwire/internal/text, github.com/fabricwire/fabricwire/internal/wake]
+          allow: [github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural,
+            github.com/fabricwire/fabricwire/internal/terminal, github.com/fabricwire/fabricwire/internal/text, github.com/fabricwire/fabricwire/internal/wake]
         device:
           files: ["**/device/*.go", "!$test"]
           list-mode: lax
@@ -74,6 +75,8 @@ linters:
     rules:
       # A lab's test holds all its subtests.
       - {path: _test\.go, linters: [gocognit]}
+      # The strings that tests put together are short.
+      - {path: _test\.go, linters: [modernize], text: ^stringsbuilder}
 
 formatters:
   enable: [gofmt, goimports]

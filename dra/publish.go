@@ -15,6 +15,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/health"
 	"github.com/fabricwire/fabricwire/internal/rival"
 )
 
@@ -76,13 +77,7 @@ func (d *Driver) publish(ctx context.Context) error {
 		// A kubelet that restarts deletes the slices, and then registers the plugin again.
 		changed, registered := d.agent.Inventory.Changed.Wait(), d.kubelet.renewed.Wait()
 		if now := d.agent.Inventory.Current(); now.Settled {
-			pool := buildSlices(d.agent.Rivals.Conflicts().Withhold(now.States), taints)
-			if d.options.DRANETAttributes || d.options.DriverName == rival.DRANETDriver {
-				addDRANETAttributes(pool, now.States)
-			}
-			resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
-				d.options.NodeName: {Slices: withShares(pool, shares)},
-			}}
+			resources := d.resources(now.States, taints, shares)
 			if controller == nil {
 				var err error
 				owner = d.nodeUID(ctx)
@@ -111,6 +106,14 @@ func (d *Driver) publish(ctx context.Context) error {
 			shares, noShares = 1, nil
 		}
 	}
+}
+
+func (d *Driver) resources(states []health.State, taints bool, shares int) *resourceslice.DriverResources {
+	pool := buildSlices(d.agent.Rivals.Conflicts().Withhold(states), taints)
+	if d.options.DRANETAttributes || d.options.DriverName == rival.DRANETDriver {
+		addDRANETAttributes(pool, states)
+	}
+	return &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{d.options.NodeName: {Slices: withShares(pool, shares)}}}
 }
 
 // nodeUID returns "" if the API server does not say. The slice controller then asks until it does.

@@ -49,12 +49,12 @@ type statusQueue struct {
 	lastDue atomic.Pointer[time.Time]
 }
 
-// awaitLull returns once no claim has come due for a while, or at the deadline.
-func (q *statusQueue) awaitLull(ctx context.Context, deadline time.Time) {
+// awaitLull returns once no claim has come due for a while, or at the deadline. It reports whether ctx has lasted.
+func (q *statusQueue) awaitLull(ctx context.Context, deadline time.Time) bool {
 	for {
 		rest := min(statusDelay-time.Since(*q.lastDue.Load()), time.Until(deadline))
 		if rest <= 0 || !wake.Sleep(ctx, rest) {
-			return
+			return ctx.Err() == nil
 		}
 	}
 }
@@ -111,8 +111,7 @@ func (d *Driver) writeStatuses(ctx context.Context) error {
 		if !backlog || deadline.IsZero() {
 			deadline = time.Now().Add(statusPatience)
 		}
-		d.statuses.awaitLull(ctx, deadline)
-		if stopping := ctx.Err() != nil; stopping {
+		if !d.statuses.awaitLull(ctx, deadline) {
 			return nil
 		}
 		switch err := d.writeStatus(ctx, uid); {

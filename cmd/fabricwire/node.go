@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -129,6 +130,10 @@ func (f *nodeFlags) run(ctx context.Context) error {
 // trimHeap gives back what the start or a burst of pods has left. It comes just before
 // the collection that Go forces every 2 minutes, which would keep the freed pages.
 func trimHeap(ctx context.Context) {
+	// In return, a burst of prepares may go on for longer between collections.
+	if _, set := os.LookupEnv("GOGC"); !set {
+		debug.SetGCPercent(300)
+	}
 	for wait := 15 * time.Second; wake.Sleep(ctx, wait); wait = 115 * time.Second {
 		debug.FreeOSMemory()
 	}

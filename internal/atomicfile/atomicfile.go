@@ -71,9 +71,11 @@ func create(name string, data []byte, mode fs.FileMode, durable bool) error {
 		return err
 	}
 	err = unix.Fchmod(fd, uint32(mode.Perm()))
-	for n := 0; err == nil && len(data) > 0; data = data[max(n, 0):] {
-		if n, err = unix.Write(fd, data); errors.Is(err, unix.EINTR) {
-			err = nil
+	for err == nil && len(data) > 0 {
+		if n, failure := unix.Write(fd, data); failure == nil {
+			data = data[n:]
+		} else if !errors.Is(failure, unix.EINTR) {
+			err = failure
 		}
 	}
 	if err == nil && durable {
