@@ -14,6 +14,7 @@ import (
 
 	"github.com/containerd/nri/pkg/adaptation"
 	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -87,6 +88,7 @@ func plainContainer(serial int) (*api.PodSandbox, *api.Container) {
 }
 
 func (b *bench) nri(t *testing.T) {
+	logrus.SetLevel(logrus.WarnLevel)
 	adaptation.SetPluginRegistrationTimeout(b.Options.Timeout)
 	adaptation.SetPluginRequestTimeout(b.Options.Timeout)
 	runtimes := map[*driver]*nriRuntime{b.own: newNRIRuntime(t), b.floor: newNRIRuntime(t)}

@@ -89,7 +89,7 @@ func (b *bench) burst(t *testing.T) {
 
 	means, totals := figures{}, figures{}
 	callers := b.callers(t, b.start(t, map[*driver]launch{b.own: {flags: []string{shares}}}, b.own, b.floor))
-	for round := range rounds(7) {
+	for round := range rounds(31) {
 		for _, c := range rotated(callers, round) {
 			mean, all := once(c)
 			means.add(c.driver, mean)
