@@ -142,8 +142,8 @@ func (m *machine) push(t *testing.T) {
 	}
 
 	// Another image has the tag at first.
-	login := strings.Replace(m.documented(t, "install.md", "helm registry login"), "login ", "login --plain-http -u "+registryUser+" -p "+registryPassword+" ", 1)
-	out := sh(t, m.checkout(), "exec 2>&1\n"+login+push+"\n"+m.documented(t, "install.md", "make push"), chartVersion(t), tag.Context().String())
+	login := strings.Replace(m.documented(t, "helm registry login"), "login ", "login --plain-http -u "+registryUser+" -p "+registryPassword+" ", 1)
+	out := sh(t, m.checkout(), "exec 2>&1\n"+login+push+"\n"+m.documented(t, "make push"), chartVersion(t), tag.Context().String())
 	digest, err := m.archived(t).Digest()
 	must(t, err)
 	contains(t, out, tag.String()+"@"+digest.String()+"\n", "install with --set image.digest="+digest.String())
@@ -176,14 +176,14 @@ func (m *machine) podGetsDevices(t *testing.T, repository string) {
 func (m *machine) packagedChart(t *testing.T) {
 	elsewhere := t.TempDir()
 	sh(t, elsewhere, `cp "$1" chart.tgz`, m.versioned(t, ".tgz"))
-	sh(t, elsewhere, strings.Replace(m.documented(t, "install.md", "helm install"), "deploy/helm/fabricwire", "chart.tgz "+simulatedSys, 1))
+	sh(t, elsewhere, strings.Replace(m.documented(t, "helm install"), "deploy/helm/fabricwire", "chart.tgz "+simulatedSys, 1))
 	t.Cleanup(func() { sh(t, "/", "helm uninstall fabricwire --namespace fabricwire") })
 	m.podGetsDevices(t, "fabricwire")
 }
 
 func (m *machine) plainManifest(t *testing.T) {
 	simulate := `sed 's|path: "/sys"|path: "` + lab.HardwareRoot + `/sys"|' | kubectl apply`
-	sh(t, m.checkout(), strings.Replace(m.documented(t, "install.md", "IMAGE_REPOSITORY"), "kubectl apply", simulate, 1))
+	sh(t, m.checkout(), strings.Replace(m.documented(t, "IMAGE_REPOSITORY"), "kubectl apply", simulate, 1))
 	m.podGetsDevices(t, "fabricwire")
 }
 

@@ -68,15 +68,15 @@ func discardWrites(t *testing.T, dir string) {
 	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 }
 
-// documented returns the manual's shell block that holds text, for the lab's registry and processor.
-func (m *machine) documented(t *testing.T, page, text string) string {
+// documented returns the install page's shell block that holds text, for the lab's registry and processor.
+func (m *machine) documented(t *testing.T, text string) string {
 	t.Helper()
-	for block := range strings.SplitSeq(read(t, filepath.Join(m.checkout(), "docs", page)), "```") {
+	for block := range strings.SplitSeq(read(t, filepath.Join(m.checkout(), "docs", "install.md")), "```") {
 		if script, ok := strings.CutPrefix(block, "sh\n"); ok && strings.Contains(script, text) {
 			return strings.NewReplacer("registry.example.com", m.registry, "amd64", runtime.GOARCH).Replace(script)
 		}
 	}
-	t.Fatalf("docs/%s has no shell block with %q", page, text)
+	t.Fatalf("docs/install.md has no shell block with %q", text)
 	return ""
 }
 
@@ -96,7 +96,7 @@ func (m *machine) goInstall(t *testing.T) {
 	sh(t, bin, `export GOBIN="$PWD" CGO_ENABLED=0 GOFLAGS="${GOFLAGS:--trimpath}" GIT_ALLOW_PROTOCOL=file
 		export GOPROXY="file://$GOMODCACHE/cache/download" GOPRIVATE=github.com/fabricwire GOSUMDB=off
 		git config --global "url.file://$1.insteadOf" https://github.com/fabricwire/fabricwire
-		`+strings.Replace(m.documented(t, "install.md", "go install"), "@latest", "@v"+chartVersion(t), 1), m.origin())
+		`+strings.Replace(m.documented(t, "go install"), "@latest", "@v"+chartVersion(t), 1), m.origin())
 	contains(t, sh(t, bin, "./fabricwire --version"), " v"+chartVersion(t)+"\n")
 
 	const spec = lab.CDIDir + "/go-install.yaml"

@@ -44,7 +44,7 @@ func deal(random *rand.Rand, kinds []fault, count int) (deck []fault) {
 func nest(random *rand.Rand, deck []fault) (steps []step) {
 	for _, f := range deck {
 		last := len(steps) - 1
-		if last >= 0 && len(steps[last]) == 1 && f.nests && !(f.restartsPlugin && steps[last].has(restartsPlugin)) && random.IntN(4) > 0 {
+		if last >= 0 && len(steps[last]) == 1 && f.nests && (!f.restartsPlugin || !steps[last].has(restartsPlugin)) && random.IntN(4) > 0 {
 			steps[last] = append(steps[last], f)
 		} else {
 			steps = append(steps, step{f})

@@ -19,7 +19,7 @@ import (
 func (r release) writeSBOM(file string) error {
 	var product cdx.Component
 	var binaries []cdx.Component
-	var sums string
+	var sums []byte
 	libraries := map[string]cdx.Component{}
 	for _, arch := range r.architectures {
 		info, err := buildinfo.ReadFile(binary(arch))
@@ -30,7 +30,7 @@ func (r release) writeSBOM(file string) error {
 		if err != nil {
 			return err
 		}
-		sums += sum
+		sums = append(sums, sum...)
 		binaries = append(binaries, cdx.Component{
 			Type: cdx.ComponentTypeFile, Name: filepath.Base(binary(arch)), Hashes: &[]cdx.Hash{{Algorithm: cdx.HashAlgoSHA256, Value: sum}},
 		})
@@ -53,7 +53,7 @@ func (r release) writeSBOM(file string) error {
 		components = append(components, libraries[ref])
 	}
 	bom := cdx.NewBOM()
-	bom.SerialNumber = uuid.NewSHA1(uuid.NameSpaceOID, []byte(sums)).URN()
+	bom.SerialNumber = uuid.NewSHA1(uuid.NameSpaceOID, sums).URN()
 	bom.Metadata = &cdx.Metadata{Timestamp: r.date.Format(time.RFC3339), Component: &product}
 	bom.Components = &components
 	bom.Dependencies = &[]cdx.Dependency{{Ref: product.BOMRef, Dependencies: &refs}}
