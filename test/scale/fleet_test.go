@@ -61,7 +61,8 @@ func (f *fleet) openNewcomers(t *testing.T, more func() bool) (waits []time.Dura
 	for ; len(waits) < samples && more(); f.next++ {
 		node, err := f.Client.CoreV1().Nodes().Get(t.Context(), nodeName(f.next), metav1.GetOptions{})
 		must(t, err)
-		changes, err := f.Client.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(node.ObjectMeta))
+		// The node's own version is older than the API server's start, and so too old to watch from.
+		changes, err := f.Client.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(metav1.ObjectMeta{Name: node.Name}))
 		must(t, err)
 		slice := f.slice(node)
 		slice.ManagedFields = nil
