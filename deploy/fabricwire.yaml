@@ -334,7 +334,7 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 20m
+              cpu: 10m
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
@@ -463,8 +463,8 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 20m
-              memory: 64Mi
+              cpu: 25m
+              memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -135,8 +135,9 @@ node:
   podAnnotations: {}
   podLabels: {}
   priorityClassName: system-node-critical
+  # From the figures in docs/performance.md.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}
   livenessProbe: {periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 3}
   readinessProbe: {periodSeconds: 10, timeoutSeconds: 5}
@@ -184,8 +185,9 @@ controller:
   podAnnotations: {}
   podLabels: {}
   priorityClassName: system-cluster-critical
+  # Enough for 5,000 nodes, by the figures in docs/scale.md.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 25m, memory: 96Mi}
     limits: {memory: 256Mi}
   nodeSelector:
     kubernetes.io/os: linux
