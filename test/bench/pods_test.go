@@ -24,7 +24,7 @@ import (
 func (b *bench) pods(t *testing.T) {
 	n := size(len(b.machine.NICs), 1)
 	means, cpu, anonymous := figures{}, figures{}, figures{}
-	for round := range rounds(5) {
+	for round := range rounds(15) {
 		for _, d := range rotated(b.drivers(), round) {
 			// A subtest, because its end empties the namespace and then stops the driver.
 			ok := t.Run(d.name, func(t *testing.T) {
