@@ -24,11 +24,13 @@ import (
 func (b *bench) pods(t *testing.T) {
 	n := size(len(b.machine.NICs), 1)
 	means, cpu, anonymous := figures{}, figures{}, figures{}
+	// Where the lab may not raise memlock without limit, the first containers would fail and start again.
+	with := map[*driver]launch{b.own: {flags: []string{"--memlock=3Mi"}}}
 	for round := range rounds(15) {
 		for _, d := range rotated(b.drivers(), round) {
 			// A subtest, because its end empties the namespace and then stops the driver.
 			ok := t.Run(d.name, func(t *testing.T) {
-				p := b.start(t, nil, d)[0]
+				p := b.start(t, with, d)[0]
 				pods := b.podsWithClaims(t, p, n)
 				settle(time.Second)
 				secondsBefore, callsBefore := b.kubeletPrepares(t, d)
