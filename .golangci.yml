@@ -29,37 +29,37 @@ linters:
       rules:
         # Imports run one way, through the layers of docs/architecture.md.
         helpers:
-          files: ["**/internal/{access,atomicfile,dirwatch,finding,hostfs,instancetype,natural,nodefs,probe,slow,terminal,text,wake}/*.go", "!$test"]
+          files: ["**/internal/{host,output}/**.go", "!**/internal/output/listing/*.go", "!$test"]
           list-mode: lax
           deny: &rest [{pkg: github.com/fabricwire/fabricwire, desc: it is in a higher layer}]
-          allow: [github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural,
-            github.com/fabricwire/fabricwire/internal/terminal, github.com/fabricwire/fabricwire/internal/text, github.com/fabricwire/fabricwire/internal/wake]
+          allow: [github.com/fabricwire/fabricwire/internal/host, github.com/fabricwire/fabricwire/internal/output]
         device:
           files: ["**/device/*.go", "!$test"]
           list-mode: lax
           deny: *rest
-          allow: [github.com/fabricwire/fabricwire/internal/dirwatch, github.com/fabricwire/fabricwire/internal/hostfs,
-            github.com/fabricwire/fabricwire/internal/instancetype, github.com/fabricwire/fabricwire/internal/slow]
+          allow: [github.com/fabricwire/fabricwire/internal/host]
+        names:
+          files: ["**/internal/api/*.go", "!$test"]
+          list-mode: lax
+          deny: *rest
+          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/internal/output]
         edits:
           files: ["**/{cdi,internal/grant}/*.go", "!$test"]
           list-mode: lax
           deny: *rest
-          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/atomicfile,
-            github.com/fabricwire/fabricwire/internal/hostfs, github.com/fabricwire/fabricwire/internal/natural]
+          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/api,
+            github.com/fabricwire/fabricwire/internal/host, github.com/fabricwire/fabricwire/internal/output]
         nri:
           files: ["**/nri/*.go", "!$test"]
           list-mode: lax
           deny: *rest
-          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/access,
-            github.com/fabricwire/fabricwire/internal/grant, github.com/fabricwire/fabricwire/internal/metrics]
-        agent:
-          files: ["**/internal/**/*.go", "!**/internal/deviceplugin/*.go", "!$test"]
-          deny: [{pkg: github.com/fabricwire/fabricwire/internal/agent, desc: only the two node plugins stand on it}]
-        plugins:
+          allow: [github.com/fabricwire/fabricwire/device, github.com/fabricwire/fabricwire/cdi, github.com/fabricwire/fabricwire/internal/host,
+            github.com/fabricwire/fabricwire/internal/grant, github.com/fabricwire/fabricwire/internal/node/metrics]
+        allocators:
           files: ["**/{dra,internal}/**.go", "!$test"]
           deny:
-            - {pkg: github.com/fabricwire/fabricwire/dra, desc: only the command runs a node plugin}
-            - {pkg: github.com/fabricwire/fabricwire/internal/deviceplugin, desc: only the command runs a node plugin}
+            - {pkg: github.com/fabricwire/fabricwire/dra, desc: only the command runs an allocator}
+            - {pkg: github.com/fabricwire/fabricwire/internal/node/deviceplugin, desc: only the command runs an allocator}
         device-knows-no-kubernetes:
           files: ["**/device/*.go", "!$test"]
           deny:

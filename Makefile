@@ -95,7 +95,7 @@ lint: ## Run golangci-lint on both modules, and check that they are tidy
 		"$$tools/golangci-lint" run ./... && cd test && "$$tools/golangci-lint" run ./...
 
 generate: ## Render deploy/fabricwire.yaml from the chart, and docs/reference.md from the code
-	go test -p 1 -count=1 -run TestReference ./cmd/fabricwire ./dra $(addprefix ./internal/,check diagnose metrics referencetest) -regenerate
+	go test -p 1 -count=1 -run TestReference ./cmd/fabricwire ./dra $(addprefix ./internal/,doctor doctor/check node/metrics testkit/referencetest) -regenerate
 	go -C test test -count=1 -run TestPlainManifest ./chart -update
 	go -C test test -count=1 ./api -update
 

@@ -12,7 +12,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
 )
 
 // Files are specs by file name. Each name ends in .json.

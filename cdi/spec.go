@@ -10,7 +10,7 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/parser"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"github.com/fabricwire/fabricwire/internal/natural"
+	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
 
 // NewSpec returns a valid spec of that kind, with its devices in natural order,

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"strconv"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 // Counter is one of a device's statistics, under the kernel's name and unit.

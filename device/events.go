@@ -12,7 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sys/unix"
 
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
+	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
 )
 
 // watchedDirs lists parents before children, since any of them can come and go:

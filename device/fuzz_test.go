@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // FuzzScan puts any bytes in one of a machine's files or links.
@@ -35,12 +37,12 @@ func FuzzScan(f *testing.F) {
 	f.Fuzz(func(t *testing.T, index uint16, content []byte) {
 		name := names[int(index)%len(names)]
 		_ = put(name, content) // A link that the kernel refuses is a missing one.
-		defer func() { must(t, put(name, whole[name].Data)) }()
+		defer func() { testkit.Must(t, put(name, whole[name].Data)) }()
 		h, err := Open(dir)
-		must(t, err)
+		testkit.Must(t, err)
 		s := scan(t, h)
 		_, err = json.Marshal(s)
-		must(t, err)
+		testkit.Must(t, err)
 		seen := map[string]bool{}
 		for _, d := range s.Devices {
 			node := d.Nodes[0].String()

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
-	"github.com/fabricwire/fabricwire/internal/slow"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/slow"
 )
 
 // Host is a source of snapshots. It is safe for concurrent use.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 const neuronClass = "sys/class/neuron_device"

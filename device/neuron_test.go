@@ -8,6 +8,7 @@ import (
 	"testing/fstest"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func withNeuron(h *Host) *Host {
@@ -97,9 +98,9 @@ func TestWatchFollowsTheNeuronModule(t *testing.T) {
 	if !h.Current(old) {
 		t.Error("an unchanged device is not current")
 	}
-	must(t, simulate.RemoveNeuron(dir, 0))
+	testkit.Must(t, simulate.RemoveNeuron(dir, 0))
 	await("the loss", func(s Snapshot) bool { return len(s.Skipped) == 1 && s.Skipped[0].Code == DriverNotBound })
-	must(t, simulate.AddNeuron(dir, 0, 240))
+	testkit.Must(t, simulate.AddNeuron(dir, 0, 240))
 	await("the new major", func(s Snapshot) bool { return len(s.Devices) == 1 && s.Devices[0].Nodes[0].Major == 240 })
 	if h.Current(old) {
 		t.Error("a device with the old major is current")

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 const (

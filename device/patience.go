@@ -3,7 +3,7 @@ package device
 import (
 	"time"
 
-	"github.com/fabricwire/fabricwire/internal/slow"
+	"github.com/fabricwire/fabricwire/internal/host/slow"
 )
 
 const (

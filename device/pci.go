@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 // readPorts returns at least one port, or an error.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/hostfs"
-	"github.com/fabricwire/fabricwire/internal/instancetype"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 )
 
 const verbsClass = "sys/class/infiniband"

@@ -14,35 +14,29 @@ import (
 	"testing/fstest"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func machine(t testing.TB, name string) simulate.Machine {
 	t.Helper()
 	m, err := simulate.Lookup(name)
-	must(t, err)
+	testkit.Must(t, err)
 	return m
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func scan(t testing.TB, h *Host) Snapshot {
 	t.Helper()
 	s, err := h.Scan()
-	must(t, err)
+	testkit.Must(t, err)
 	return s
 }
 
 func onDisk(t testing.TB, m simulate.Machine) (*Host, string) {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, m.Write(dir))
+	testkit.Must(t, m.Write(dir))
 	h, err := Open(dir)
-	must(t, err)
+	testkit.Must(t, err)
 	return h, dir
 }
 
@@ -185,8 +179,8 @@ func TestLinksOutOfTheRootAreNotFollowed(t *testing.T) {
 	for _, up := range []string{"", strings.Repeat("../", 30)} {
 		h, dir := onDisk(t, m)
 		ports := filepath.Join(dir, m.NICs[0].SysPath(), "ports")
-		must(t, os.RemoveAll(ports))
-		must(t, os.Symlink(up+filepath.Join(outside, m.NICs[0].SysPath(), "ports"), ports))
+		testkit.Must(t, os.RemoveAll(ports))
+		testkit.Must(t, os.Symlink(up+filepath.Join(outside, m.NICs[0].SysPath(), "ports"), ports))
 		if s := scan(t, h); len(s.Devices) != 0 || len(s.Skipped) != 1 || !strings.Contains(s.Skipped[0].Reason, "escapes") {
 			t.Errorf("got %+v", s)
 		}
@@ -225,7 +219,7 @@ func TestANameNeverPassesToAnotherDeviceOfTheSameFunction(t *testing.T) {
 	m.NICs[1].Function = m.NICs[0].Function
 	h, dir := onDisk(t, m)
 	before := scan(t, h).Devices
-	must(t, simulate.Remove(dir, m.NICs[0]))
+	testkit.Must(t, simulate.Remove(dir, m.NICs[0]))
 	after := scan(t, h)
 	if _, found := after.Find(before[0].Name); found || after.Devices[0].Name != before[1].Name || !h.Current(before[1]) {
 		t.Errorf("before: %+v\nafter: %+v", before, after.Devices)
@@ -236,7 +230,7 @@ func TestARoCEFunctionThatLosesItsVerbsDeviceIsExplained(t *testing.T) {
 	m := machine(t, "roce")
 	h, dir := onDisk(t, m)
 	scan(t, h)
-	must(t, simulate.Remove(dir, m.NICs[0]))
+	testkit.Must(t, simulate.Remove(dir, m.NICs[0]))
 	if s := scan(t, h).Skipped; len(s) != 1 || s[0].Code != UverbsMissing || s[0].Type != RoCE {
 		t.Errorf("skipped %+v", s)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // watch returns a function that waits for a snapshot. It gives up before the
@@ -18,7 +19,7 @@ import (
 func watch(t *testing.T, h *Host) func(what string, ok func(Snapshot) bool) {
 	snapshots, done := make(chan Snapshot, 1000), make(chan error)
 	go func() { done <- h.Watch(t.Context(), func(s Snapshot) { snapshots <- s }) }()
-	t.Cleanup(func() { must(t, <-done) })
+	t.Cleanup(func() { testkit.Must(t, <-done) })
 	return func(what string, ok func(Snapshot) bool) {
 		t.Helper()
 		for deadline := time.After(rescanInterval - time.Second); ; {
@@ -45,10 +46,10 @@ func TestWatchFollowsADeviceFromBeforeItsModuleLoads(t *testing.T) {
 
 	nic := machine(t, "c5n.18xlarge").NICs[0]
 	nic.IBName = "efa_0"
-	must(t, simulate.Add(dir, nic))
+	testkit.Must(t, simulate.Add(dir, nic))
 	await("the device", settledWith(1))
 
-	must(t, simulate.Rename(dir, nic, "rdmap0s31"))
+	testkit.Must(t, simulate.Rename(dir, nic, "rdmap0s31"))
 	nic.IBName = "rdmap0s31"
 	await("the new name", func(s Snapshot) bool {
 		d, ok := s.Find("pci-0000-00-1f-0")
@@ -56,15 +57,15 @@ func TestWatchFollowsADeviceFromBeforeItsModuleLoads(t *testing.T) {
 	})
 
 	node := filepath.Join(dir, "dev/infiniband/uverbs0")
-	must(t, os.Rename(node, filepath.Join(dir, "aside")))
+	testkit.Must(t, os.Rename(node, filepath.Join(dir, "aside")))
 	await("the missing node", func(s Snapshot) bool { return len(s.Skipped) == 1 && s.Skipped[0].Code == NodeMissing })
-	must(t, os.Rename(filepath.Join(dir, "aside"), node))
+	testkit.Must(t, os.Rename(filepath.Join(dir, "aside"), node))
 	await("the late node", settledWith(1))
 
-	must(t, simulate.Remove(dir, nic))
+	testkit.Must(t, simulate.Remove(dir, nic))
 	await("the removal", func(s Snapshot) bool { return len(s.Devices) == 0 })
 	nic.Verbs = 7
-	must(t, simulate.Add(dir, nic))
+	testkit.Must(t, simulate.Add(dir, nic))
 	await("the new number", func(s Snapshot) bool { return len(s.Devices) == 1 && s.Devices[0].Nodes[0].Minor == 199 })
 }
 

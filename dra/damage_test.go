@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func TestTheCardOfAForceDeletedPodStaysTakenWhenItsStateIsDamaged(t *testing.T) {
@@ -13,8 +15,8 @@ func TestTheCardOfAForceDeletedPodStaysTakenWhenItsStateIsDamaged(t *testing.T) 
 	first, next := r.claim("first", "a="+card0), r.claim("next", "a="+card0)
 	r.names(first, "")
 	r.halt()
-	must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-first.json"), 20))
-	must(t, r.api.Tracker().Delete(schema.GroupVersionResource{Version: "v1", Resource: "pods"}, "ml", "first"))
+	testkit.Must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-first.json"), 20))
+	testkit.Must(t, r.api.Tracker().Delete(schema.GroupVersionResource{Version: "v1", Resource: "pods"}, "ml", "first"))
 	r.boot("second")
 	if got, want := r.ask(next)[0].GetError(), "claim ml/next: "+errDamaged.Error(); got != want {
 		t.Errorf("got %q", got)

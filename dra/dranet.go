@@ -7,7 +7,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 // awsClass is the DeviceClass of AWS's EFA DRA driver.

@@ -20,11 +20,11 @@ import (
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/agent"
-	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/rival"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 // Options configure a Driver. Paths are the same in the driver's container as on the host.
@@ -66,9 +66,9 @@ type Options struct {
 // offer each class of device, such as vpc.amazonaws.com/efa. Any may be empty.
 type ResourceNames struct{ EFA, RDMA, Neuron string }
 
-func (n ResourceNames) byClass() extended.Resources {
-	all := extended.Resources{extended.EFA: n.EFA, extended.RDMA: n.RDMA, extended.Neuron: n.Neuron}
-	maps.DeleteFunc(all, func(_ extended.Class, name string) bool { return name == "" })
+func (n ResourceNames) byClass() api.Resources {
+	all := api.Resources{api.EFA: n.EFA, api.RDMA: n.RDMA, api.Neuron: n.Neuron}
+	maps.DeleteFunc(all, func(_ api.Class, name string) bool { return name == "" })
 	return all
 }
 

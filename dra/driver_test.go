@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc"
@@ -26,6 +25,7 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // These tests call the driver through its socket and read its specs with the CDI
@@ -37,25 +37,9 @@ const (
 	card0, card1 = "pci-0000-10-1b-0", "pci-0000-20-1b-0"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-func eventually(t *testing.T, what string, ok func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(25 * time.Second); !ok(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never saw %s", what)
-		}
-	}
 }
 
 // rig is a p4d with a driver on it.
@@ -76,11 +60,11 @@ func newRig(t *testing.T) *rig {
 	t.Parallel()
 	// A test's own directory is too long for a socket's path.
 	dir, err := os.MkdirTemp("", "dra")
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}})}
 	r.machine, _ = simulate.Lookup("p4d.24xlarge")
-	must(t, r.machine.Write(dir))
+	testkit.Must(t, r.machine.Write(dir))
 	r.boot("first")
 	return r
 }
@@ -89,7 +73,7 @@ func newRig(t *testing.T) *rig {
 func (r *rig) boot(podUID string) {
 	r.t.Helper()
 	host, err := device.Open(r.dir)
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	options := Options{
 		Host: host, Client: r.api, DriverName: driverName, NodeName: "node", PodUID: podUID,
@@ -100,14 +84,14 @@ func (r *rig) boot(podUID string) {
 		r.tune(&options)
 	}
 	d, err := Start(ctx, options)
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	conn, err := grpc.NewClient("unix:"+d.layout.serviceSocket(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	r.Driver, r.service = d, drapb.NewDRAPluginClient(conn)
 	r.halt = sync.OnceFunc(func() {
 		_ = conn.Close()
 		stop()
-		must(r.t, d.Wait())
+		testkit.Must(r.t, d.Wait())
 	})
 	r.t.Cleanup(r.halt)
 }
@@ -134,7 +118,7 @@ func (r *rig) claim(name string, pairs ...string) *resourceapi.ResourceClaim {
 		claim.Status.Allocation.Devices.Results = append(claim.Status.Allocation.Devices.Results,
 			resourceapi.DeviceRequestAllocationResult{Driver: driverName, Pool: "node", Request: request, Device: dev})
 	}
-	must(r.t, r.api.Tracker().Add(&corev1.Pod{
+	testkit.Must(r.t, r.api.Tracker().Add(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: name, UID: types.UID("pod-" + name)},
 		Spec: corev1.PodSpec{
 			NodeName:       "node",
@@ -168,7 +152,7 @@ func (r *rig) ask(claims ...*resourceapi.ResourceClaim) (answers []*drapb.NodePr
 		_ = r.api.Tracker().Add(claim)
 	}
 	reply, err := r.service.NodePrepareResources(r.t.Context(), &drapb.NodePrepareResourcesRequest{Claims: refsTo(claims)})
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	for _, claim := range claims {
 		answers = append(answers, reply.GetClaims()[string(claim.UID)])
 	}
@@ -193,7 +177,7 @@ func (r *rig) names(claim *resourceapi.ResourceClaim, request string) (names []s
 func (r *rig) unprepare(claims ...*resourceapi.ResourceClaim) {
 	r.t.Helper()
 	reply, err := r.service.NodeUnprepareResources(r.t.Context(), &drapb.NodeUnprepareResourcesRequest{Claims: refsTo(claims)})
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	for _, answer := range reply.GetClaims() {
 		if answer.GetError() != "" {
 			r.t.Fatal(answer.GetError())
@@ -245,7 +229,7 @@ func (r *rig) leftovers() []string {
 
 func (r *rig) awaitEvent(reason, text string) {
 	r.t.Helper()
-	eventually(r.t, "the Event "+reason+": "+text, func() bool {
+	testkit.Eventually(r.t, "the Event "+reason+": "+text, func() bool {
 		list, _ := r.api.CoreV1().Events("").List(r.t.Context(), metav1.ListOptions{})
 		return slices.ContainsFunc(list.Items, func(e corev1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, text) })
 	})

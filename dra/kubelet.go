@@ -16,9 +16,9 @@ import (
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/fabricwire/fabricwire/internal/agent"
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // registrationPatience is far above the second that the kubelet needs to notice a socket.

@@ -18,8 +18,8 @@ import (
 	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
 
 	"github.com/fabricwire/fabricwire/cdi"
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
 	"github.com/fabricwire/fabricwire/internal/inventory"
 )
 

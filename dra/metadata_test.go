@@ -13,6 +13,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/devicemetadata"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // metadataOf returns a request's file as Kubernetes' own reader sees each document in it.
@@ -20,7 +21,7 @@ func (r *rig) metadataOf(file string) (documents []metadata.DeviceMetadata) {
 	data, _ := os.ReadFile(filepath.Join(r.layout.metadataDir(), file))
 	for line := range bytes.Lines(data) {
 		var document metadata.DeviceMetadata
-		must(r.t, devicemetadata.DecodeMetadataFromStream(json.NewDecoder(bytes.NewReader(line)), &document))
+		testkit.Must(r.t, devicemetadata.DecodeMetadataFromStream(json.NewDecoder(bytes.NewReader(line)), &document))
 		documents = append(documents, document)
 	}
 	return documents
@@ -44,18 +45,18 @@ func TestKubernetesReadsTheMetadataInBothVersions(t *testing.T) {
 		}
 	}
 
-	must(t, simulate.Rename(r.dir, r.machine.NICs[0], "efa_0"))
-	eventually(t, "the new name", func() bool {
+	testkit.Must(t, simulate.Rename(r.dir, r.machine.NICs[0], "efa_0"))
+	testkit.Eventually(t, "the new name", func() bool {
 		d := r.metadataOf("uid-job_a.json")[0]
 		name := d.Requests[0].Devices[0].Attributes["ibName"].StringValue
 		return name != nil && *name == "efa_0" && d.Generation > 1
 	})
-	must(t, r.syncFiles())
+	testkit.Must(t, r.syncFiles())
 	if d := r.metadataOf("uid-job_b.json")[0]; d.Generation != 1 {
 		t.Errorf("a request that did not change is at generation %d", d.Generation)
 	}
-	must(t, os.RemoveAll(r.layout.metadataDir()))
-	must(t, r.syncFiles())
+	testkit.Must(t, os.RemoveAll(r.layout.metadataDir()))
+	testkit.Must(t, r.syncFiles())
 	if len(r.metadataOf("uid-job_b.json")) != 2 {
 		t.Error("a deleted file was not restored")
 	}

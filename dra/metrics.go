@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/metrics"
+	"github.com/fabricwire/fabricwire/internal/node/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
 

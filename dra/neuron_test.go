@@ -7,18 +7,19 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
 func TestNeuronDevicesAreServedWhateverTheRDMANetnsMode(t *testing.T) {
 	r := newRig(t)
-	must(t, simulate.AddNeuron(r.dir, 0, simulate.NeuronMajor))
-	must(t, os.WriteFile(filepath.Join(r.dir, "sys/module/ib_core/parameters/netns_mode"), []byte("N\n"), 0o644))
+	testkit.Must(t, simulate.AddNeuron(r.dir, 0, simulate.NeuronMajor))
+	testkit.Must(t, os.WriteFile(filepath.Join(r.dir, "sys/module/ib_core/parameters/netns_mode"), []byte("N\n"), 0o644))
 	r.restartWith(func(o *Options) { o.Host.IncludeNeuron() })
 
 	names := r.names(r.claim("model", "r=neuron-0"), "")
 	edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
-	must(t, err)
+	testkit.Must(t, err)
 	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits.Edits) != want {
 		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits.Edits), want)
 	}

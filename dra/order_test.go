@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 func TestSlicesListWholeGroupsFirst(t *testing.T) {

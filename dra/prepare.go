@@ -14,9 +14,9 @@ import (
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/metrics"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/node/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
 

@@ -13,9 +13,10 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/readiness"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -31,7 +32,7 @@ func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
 	} {
 		names := r.names(claim, request)
 		edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
-		must(t, err)
+		testkit.Must(t, err)
 		if viaCDI := r.inject(names); viaCDI != want || summary(edits.Edits) != want || edits.Memlock != 1<<16 {
 			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits.Edits), edits.Memlock, want)
 		}
@@ -46,7 +47,7 @@ func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
 func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
 	r := newRig(t)
 	r.names(r.claim("job", "a="+card0, "b="+card1), "")
-	must(t, r.api.Tracker().Add(&corev1.Pod{
+	testkit.Must(t, r.api.Tracker().Add(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "legacy", UID: "pod-legacy"},
 		Status: corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
 			ResourceClaimName: "job", RequestMappings: []corev1.ContainerExtendedResourceRequest{{ContainerName: "main", RequestName: "b"}},
@@ -100,20 +101,20 @@ func TestSpecsFollowTheCardThroughRemovalAndRenumbering(t *testing.T) {
 	names := r.names(r.claim("job", "a="+card0), "")
 	holder := nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true}
 	mine, other := r.machine.NICs[0], r.machine.NICs[1]
-	must(t, simulate.Remove(r.dir, mine))
+	testkit.Must(t, simulate.Remove(r.dir, mine))
 	if _, err := r.due(t.Context(), holder); err == nil {
 		t.Error("NRI let a holder start without its card")
 	}
-	eventually(t, "the card leave the spec", func() bool { return r.inject(names) == "unresolvable" })
+	testkit.Eventually(t, "the card leave the spec", func() bool { return r.inject(names) == "unresolvable" })
 	r.awaitEvent(nri.DeviceChanged, "cannot start until it is back")
 
-	must(t, simulate.Remove(r.dir, other))
+	testkit.Must(t, simulate.Remove(r.dir, other))
 	mine.Verbs, other.Verbs = 1, 0
-	must(t, simulate.Add(r.dir, other))
-	must(t, simulate.Add(r.dir, mine))
-	eventually(t, "the new number", func() bool { return r.inject(names) == "metadata:a uverbs1:193" })
+	testkit.Must(t, simulate.Add(r.dir, other))
+	testkit.Must(t, simulate.Add(r.dir, mine))
+	testkit.Eventually(t, "the new number", func() bool { return r.inject(names) == "metadata:a uverbs1:193" })
 	r.awaitEvent(nri.DeviceChanged, "is now /dev/infiniband/uverbs1")
-	eventually(t, "the new node in the metadata", func() bool {
+	testkit.Eventually(t, "the new node in the metadata", func() bool {
 		data, _ := os.ReadFile(filepath.Join(r.layout.metadataDir(), "uid-job_a.json"))
 		return strings.Contains(string(data), "uverbs1")
 	})
@@ -124,16 +125,16 @@ func TestDeletedSpecsAndDamagedStateAreRebuilt(t *testing.T) {
 	const want = "metadata:a uverbs0:192"
 	names := r.names(r.claim("job", "a="+card0), "")
 	for _, file := range r.leftovers()[:1] {
-		must(t, os.Remove(file))
-		eventually(t, file+" restored", func() bool { return r.inject(names) == want })
+		testkit.Must(t, os.Remove(file))
+		testkit.Eventually(t, file+" restored", func() bool { return r.inject(names) == want })
 	}
 
 	r.halt()
-	must(t, os.RemoveAll(r.layout.cdiDir))
-	must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-job.json"), 20))
+	testkit.Must(t, os.RemoveAll(r.layout.cdiDir))
+	testkit.Must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-job.json"), 20))
 	orphan := filepath.Join(r.layout.pluginDir, "claims/uid-unknown.json")
-	must(t, os.WriteFile(orphan, nil, 0o644))
-	must(t, os.Chtimes(orphan, time.Time{}, time.Unix(1, 0))) // as a power cut leaves it
+	testkit.Must(t, os.WriteFile(orphan, nil, 0o644))
+	testkit.Must(t, os.Chtimes(orphan, time.Time{}, time.Unix(1, 0))) // as a power cut leaves it
 	r.boot("second")
 	if got := r.inject(names); got != want || exists(orphan) {
 		t.Errorf("got %q, with files %v", got, r.leftovers())
@@ -146,15 +147,15 @@ func TestAKilledPodsSocketsAreRemovedAndALiveOnesKept(t *testing.T) {
 	dead.instance = "deadbeef"
 	for _, socket := range []string{dead.serviceSocket(), dead.registrationSocket()} {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-		must(t, err)
+		testkit.Must(t, err)
 		listener.SetUnlinkOnClose(false)
-		must(t, listener.Close())
+		testkit.Must(t, listener.Close())
 	}
 	r.boot("second")
 	if err := live.Live(t.Context()); err != nil || exists(dead.serviceSocket()) || exists(dead.registrationSocket()) {
 		t.Errorf("a dead socket is left, or the live driver says %v", err)
 	}
-	must(t, os.Remove(r.layout.serviceSocket()))
+	testkit.Must(t, os.Remove(r.layout.serviceSocket()))
 	if err := r.Live(t.Context()); err == nil {
 		t.Error("live without its socket")
 	}
@@ -190,12 +191,12 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 	for promise, want := range map[string]string{"8": "4 of the 8", "max": "4 of the 32"} {
 		labels := map[string]string{readiness.ExpectedLabel: promise, corev1.LabelInstanceTypeStable: "p5.48xlarge"}
 		_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: labels}}, metav1.UpdateOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		expect(all("promised-"+promise, false, cards...), want)
 	}
 
-	must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
-	eventually(t, "the loss", func() bool { return !r.agent.Inventory.Current().States[3].Healthy() })
+	testkit.Must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
+	testkit.Eventually(t, "the loss", func() bool { return !r.agent.Inventory.Current().States[3].Healthy() })
 	expect(all("numa0", true, cards[:2]...), "")
 	expect(all("broken", true, cards[:3]...), "without pci-0000-a0-1b-0 (")
 	if !slices.Equal(r.leftovers(), nil) {
@@ -207,9 +208,9 @@ func TestAClaimInjectedThroughNRIIsRefusedWhileNRIIsAwayEvenIfAlreadyGranted(t *
 	r := newRig(t)
 	claim := r.claim("job", "a="+card0)
 	g, err := r.grantFor(claim)
-	must(t, err)
+	testkit.Must(t, err)
 	g.ViaNRI = true
-	must(t, r.store.With(func(ledger *grant.Ledger) error { return ledger.Put(g) }))
+	testkit.Must(t, r.store.With(func(ledger *grant.Ledger) error { return ledger.Put(g) }))
 	if got := r.ask(claim)[0].GetError(); !strings.Contains(got, "would start without devices") {
 		t.Errorf("got %q", got)
 	}

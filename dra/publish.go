@@ -15,8 +15,8 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/health"
-	"github.com/fabricwire/fabricwire/internal/rival"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 // restoreDelay is how long a slice that somebody deleted stays away. The

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/agent"
 	"github.com/fabricwire/fabricwire/internal/inventory"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // The garbage collector deletes a slice whose owner has the UID of an earlier Node.
@@ -23,11 +24,11 @@ func TestSlicesBelongToANodeThatWasRegisteredAgain(t *testing.T) {
 	api := r.api.ResourceV1().ResourceSlices()
 	for _, uid := range []types.UID{"first", "second"} {
 		_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", UID: uid}}, metav1.UpdateOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		r.kubelet.record(t.Context(), &registerapi.RegistrationStatus{PluginRegistered: true})
-		eventually(t, "a slice that the "+string(uid)+" Node owns", func() bool {
+		testkit.Eventually(t, "a slice that the "+string(uid)+" Node owns", func() bool {
 			list, err := api.List(t.Context(), metav1.ListOptions{})
-			must(t, err)
+			testkit.Must(t, err)
 			return slices.ContainsFunc(list.Items, func(slice resourceapi.ResourceSlice) bool {
 				owned := slice.OwnerReferences[0].UID == uid
 				if !owned {

@@ -5,9 +5,10 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
-	"github.com/fabricwire/fabricwire/internal/referencetest"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
+	"github.com/fabricwire/fabricwire/internal/testkit/referencetest"
 )
 
 func TestReferenceListsEveryAttribute(t *testing.T) {
@@ -16,7 +17,7 @@ func TestReferenceListsEveryAttribute(t *testing.T) {
 	for _, name := range []string{"p4d.24xlarge", "trn2.48xlarge", "roce"} {
 		machine, _ := simulate.Lookup(name)
 		host, err := device.FromFS(machine.FS()).Scan()
-		must(t, err)
+		testkit.Must(t, err)
 		states := []health.State{{Device: host.Devices[0]}}
 		pool := buildSlices(states, true)
 		addDRANETAttributes(pool, states)

@@ -15,8 +15,8 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/rival"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 var errRetiring = errors.New("this node now offers its devices through the device plugin API, and takes no new claims; delete the pod so that it is scheduled again")

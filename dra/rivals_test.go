@@ -9,15 +9,16 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func (r *rig) listen(socket string) {
 	r.t.Helper()
-	must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(r.dir, socket)), 0o755))
+	testkit.Must(r.t, os.MkdirAll(filepath.Dir(filepath.Join(r.dir, socket)), 0o755))
 	listener, err := net.Listen("unix", filepath.Join(r.dir, socket))
-	must(r.t, err)
+	testkit.Must(r.t, err)
 	r.t.Cleanup(func() { _ = listener.Close() })
 }
 
@@ -37,13 +38,13 @@ func TestRetiringDriverTakesNoClaimAndStopsWithItsLast(t *testing.T) {
 	held := r.claim("held", "a=pci-0000-10-1b-0")
 	r.names(held, "")
 	r.restartWith(func(o *Options) { o.Retire = true })
-	eventually(t, "the driver to serve", r.serving.Load)
+	testkit.Eventually(t, "the driver to serve", r.serving.Load)
 	answers := r.ask(held, r.claim("new", "a=pci-0000-20-1b-0"))
 	if answers[0].GetError() != "" || !strings.Contains(answers[1].GetError(), "device plugin API") {
 		t.Errorf("a claim in use got %q, and a new one %q", answers[0].GetError(), answers[1].GetError())
 	}
 	r.unprepare(held)
-	eventually(t, "the driver to stop", func() bool { return r.ctx.Err() != nil })
+	testkit.Eventually(t, "the driver to stop", func() bool { return r.ctx.Err() != nil })
 }
 
 func TestDriverGivesUpDRANETsNameWhenThatReturns(t *testing.T) {
@@ -52,9 +53,9 @@ func TestDriverGivesUpDRANETsNameWhenThatReturns(t *testing.T) {
 	options := r.options
 	options.DriverName = "dra.net"
 	d, err := Start(t.Context(), options)
-	must(t, err)
+	testkit.Must(t, err)
 	r.listen("plugins_registry/dra.net-reg.sock")
-	eventually(t, "the driver to stop", func() bool {
+	testkit.Eventually(t, "the driver to stop", func() bool {
 		d.agent.Inventory.Changed.Fire()
 		return d.ctx.Err() != nil
 	})
@@ -70,9 +71,9 @@ func TestOnlyEFAsGetDRANETsAttributes(t *testing.T) {
 		"infiniband": `{}`,
 	} {
 		m, err := simulate.Lookup(machine)
-		must(t, err)
+		testkit.Must(t, err)
 		host, err := device.FromFS(m.FS()).Scan()
-		must(t, err)
+		testkit.Must(t, err)
 		states := []health.State{{Device: host.Devices[0]}}
 		pool := buildSlices(states, true)
 		addDRANETAttributes(pool, states)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 func TestOnlyVerbsDevicesAreSharedAndOnlyOnRequest(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/extended"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 const unhealthyTaint = "fabricwire.io/unhealthy"
@@ -27,15 +27,15 @@ func buildSlices(states []health.State, taints bool) []resourceslice.Slice {
 	if !taints {
 		states = slices.DeleteFunc(slices.Clone(states), func(s health.State) bool { return !s.Healthy() })
 	}
-	counts := map[extended.Class]int64{}
+	counts := map[api.Class]int64{}
 	for _, state := range states {
-		counts[extended.ClassOf(state.Type)]++
+		counts[api.ClassOf(state.Type)]++
 	}
 	var entries []resourceapi.Device
 	for _, state := range states {
 		entry := resourceapi.Device{Name: state.Name, Attributes: attributesOf(state.Device)}
 		// A selector sees one device at a time, so only this lets a claim for all of them demand a number.
-		entry.Attributes["countOnNode"] = resourceapi.DeviceAttribute{IntValue: new(counts[extended.ClassOf(state.Type)])}
+		entry.Attributes["countOnNode"] = resourceapi.DeviceAttribute{IntValue: new(counts[api.ClassOf(state.Type)])}
 		if !state.Healthy() {
 			entry.Taints = []resourceapi.DeviceTaint{{Key: unhealthyTaint, Value: state.Code, Effect: resourceapi.DeviceTaintEffectNoSchedule}}
 		}

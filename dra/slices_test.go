@@ -10,17 +10,18 @@ import (
 	"k8s.io/dynamic-resource-allocation/deviceattribute"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
 	for _, name := range simulate.Names() {
 		m, _ := simulate.Lookup(name)
 		host, err := device.FromFS(m.FS()).Scan()
-		must(t, err)
+		testkit.Must(t, err)
 		sys, err := fs.Sub(m.FS(), "sys")
-		must(t, err)
+		testkit.Must(t, err)
 		machine := deviceattribute.WithFS(sys.(fs.ReadLinkFS))
 		for _, d := range host.Devices {
 			if d.Address == "" {
@@ -28,7 +29,7 @@ func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
 			}
 			bus, _ := deviceattribute.GetPCIBusIDAttribute(d.Address)
 			root, err := deviceattribute.GetPCIeRootAttributeByPCIBusID(d.Address, machine)
-			must(t, err)
+			testkit.Must(t, err)
 			// On a flat machine this fails, and the attribute must be absent.
 			numa, _ := deviceattribute.GetNUMANodeAttributeByPCIBusID(d.Address, deviceattribute.ScalarAttribute, machine)
 			numa.Name = deviceattribute.StandardDeviceAttributeNUMANode

@@ -20,7 +20,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
 )
 
 const (

@@ -14,13 +14,14 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func withStatus(o *Options) { o.ClaimStatus = true }
 
 func (r *rig) awaitStatus(name string, entries int) (claim *resourceapi.ResourceClaim) {
 	r.t.Helper()
-	eventually(r.t, "the status of "+name, func() bool {
+	testkit.Eventually(r.t, "the status of "+name, func() bool {
 		var err error
 		claim, err = r.api.ResourceV1().ResourceClaims("ml").Get(r.t.Context(), name, metav1.GetOptions{})
 		return err == nil && len(claim.Status.Devices) == entries

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
 	"github.com/fabricwire/fabricwire/nri"
 )
 

@@ -13,10 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/health"
-	"github.com/fabricwire/fabricwire/internal/readiness"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 // unfilteredClasses select by type alone.
@@ -99,7 +99,7 @@ func leftOut(states []health.State, got map[string]bool, filtered bool, created 
 	var missing []string
 	for _, s := range states {
 		sameClass := func(h health.State) bool {
-			return h.Type == s.Type || !filtered && extended.ClassOf(h.Type) == extended.ClassOf(s.Type)
+			return h.Type == s.Type || !filtered && api.ClassOf(h.Type) == api.ClassOf(s.Type)
 		}
 		if got[s.Name] || !slices.ContainsFunc(held, sameClass) {
 			continue

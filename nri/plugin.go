@@ -13,7 +13,7 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/access"
+	"github.com/fabricwire/fabricwire/internal/host/access"
 )
 
 const (

@@ -9,13 +9,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/containerd/nri/pkg/adaptation"
 	"github.com/containerd/nri/pkg/api"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 var due = cdi.Edits{
@@ -54,15 +54,6 @@ func (s *source) warned() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.warnings)
-}
-
-func eventually(t *testing.T, what string, ok func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !ok(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never saw %s", what)
-		}
-	}
 }
 
 var pod = &api.PodSandbox{Id: "sandbox", Name: "job", Namespace: "ml", Uid: "p1"}
@@ -157,7 +148,7 @@ func TestItConnectsLateAndAuditsWhatItMissed(t *testing.T) {
 	marked.Annotations, stopped.State = map[string]string{memlockMark: "unlimited"}, api.ContainerState_CONTAINER_STOPPED
 	runtime := startRuntime(t, socket, container("fine", "holder", 195, cdi.Unlimited), marked, stopped, container("other", "sidecar", 0, 0),
 		container("renumbered", "holder", 194, cdi.Unlimited), container("missed", "holder", 195, 0))
-	eventually(t, "the audit", func() bool { return slices.Contains(s.warned(), "missed MemlockNotRaised") })
+	testkit.Eventually(t, "the audit", func() bool { return slices.Contains(s.warned(), "missed MemlockNotRaised") })
 	if got := s.warned(); !slices.Equal(got, []string{"renumbered DeviceChanged", "missed MemlockNotRaised"}) {
 		t.Errorf("warned of %q", got)
 	}

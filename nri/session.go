@@ -13,7 +13,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/fabricwire/fabricwire/internal/metrics"
+	"github.com/fabricwire/fabricwire/internal/node/metrics"
 )
 
 // hookTimeout leaves room within the runtime's 2 s, after which it would drop

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/capture"
-	"github.com/fabricwire/fabricwire/internal/terminal"
+	"github.com/fabricwire/fabricwire/internal/doctor/capture"
+	"github.com/fabricwire/fabricwire/internal/output/terminal"
 )
 
 func newCaptureCommand() *cobra.Command {

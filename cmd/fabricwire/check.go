@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/check"
-	"github.com/fabricwire/fabricwire/internal/finding"
-	"github.com/fabricwire/fabricwire/internal/nodefs"
+	"github.com/fabricwire/fabricwire/internal/doctor/check"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 func newCheckCommand() *cobra.Command {

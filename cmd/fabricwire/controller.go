@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/controller"
-	"github.com/fabricwire/fabricwire/internal/probe"
+	"github.com/fabricwire/fabricwire/internal/cluster/controller"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/node/probe"
 )
 
 func newControllerCommand() *cobra.Command {

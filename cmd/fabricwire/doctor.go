@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/diagnose"
+	"github.com/fabricwire/fabricwire/internal/doctor"
+	"github.com/fabricwire/fabricwire/internal/host/access"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -34,9 +34,9 @@ func newDoctorCommand() *cobra.Command {
 			if groups != "" && !slices.ContainsFunc([]string{"checks", "root", "simulate"}, flags.Changed) {
 				checks = nil // this machine is somebody's desk
 			}
-			layers := make([]diagnose.Layer, len(checks))
+			layers := make([]doctor.Layer, len(checks))
 			for i, name := range checks {
-				if layers[i] = diagnose.Layer(name); !slices.Contains(diagnose.NodeLayers, layers[i]) {
+				if layers[i] = doctor.Layer(name); !slices.Contains(doctor.NodeLayers, layers[i]) {
 					return usagef("--checks: unknown layer %q; choose from %s", name, strings.Join(layerNames(), ", "))
 				}
 			}
@@ -47,7 +47,7 @@ func newDoctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			report, err := diagnose.Node(fsys, setup, layers)
+			report, err := doctor.Node(fsys, setup, layers)
 			if err != nil {
 				return access.Explain(err)
 			}
@@ -56,7 +56,7 @@ func newDoctorCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				report.Add(diagnose.NetworkLayer, diagnose.SecurityGroups(parsed))
+				report.Add(doctor.NetworkLayer, doctor.SecurityGroups(parsed))
 			}
 			return printReport(cmd.OutOrStdout(), output, report, report.FirstBroken != "")
 		},
@@ -70,13 +70,13 @@ func newDoctorCommand() *cobra.Command {
 }
 
 func layerNames() (names []string) {
-	for _, layer := range diagnose.NodeLayers {
+	for _, layer := range doctor.NodeLayers {
 		names = append(names, string(layer))
 	}
 	return names
 }
 
-func readSecurityGroups(name string, input io.Reader) ([]diagnose.SecurityGroup, error) {
+func readSecurityGroups(name string, input io.Reader) ([]doctor.SecurityGroup, error) {
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
@@ -85,7 +85,7 @@ func readSecurityGroups(name string, input io.Reader) ([]diagnose.SecurityGroup,
 		defer func() { _ = file.Close() }()
 		input = file
 	}
-	groups, err := diagnose.ReadSecurityGroups(input)
+	groups, err := doctor.ReadSecurityGroups(input)
 	if err != nil {
 		return nil, fmt.Errorf("read security groups from %s: %w", name, err)
 	}

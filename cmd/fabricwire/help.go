@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/fabricwire/fabricwire/internal/terminal"
+	"github.com/fabricwire/fabricwire/internal/output/terminal"
 )
 
 // builtInExamples are for the commands that cobra adds.

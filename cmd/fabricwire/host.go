@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/nodefs"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/lint"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 func newLintCommand() *cobra.Command {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/listing"
+	"github.com/fabricwire/fabricwire/internal/output/listing"
 )
 
 func newListCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // usageError makes the exit status 2.

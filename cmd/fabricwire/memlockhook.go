@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/hook"
 	"github.com/fabricwire/fabricwire/internal/standalone"
+	"github.com/fabricwire/fabricwire/internal/standalone/hook"
 )
 
 func newMemlockHookCommand() *cobra.Command {

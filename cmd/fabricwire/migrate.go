@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/migrate"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 func newMigrateCommand() *cobra.Command {

@@ -17,10 +17,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/dra"
-	"github.com/fabricwire/fabricwire/internal/access"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/probe"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node/probe"
 )
 
 // maxShares is well above the number of pods that a node runs.

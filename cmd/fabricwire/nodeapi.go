@@ -13,10 +13,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/dra"
-	"github.com/fabricwire/fabricwire/internal/deviceplugin"
-	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/rival"
+	"github.com/fabricwire/fabricwire/internal/node/deviceplugin"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 // nodePlugin is the DRA driver or the device plugin.
@@ -31,11 +31,11 @@ type nodePlugin interface {
 type apiFlags struct {
 	api       *choice
 	pluginDir string
-	resources extended.Resources
+	resources api.Resources
 }
 
 func (a *apiFlags) register(flags *pflag.FlagSet) {
-	a.api, a.resources = oneOf(string(rival.DRA), string(rival.DevicePlugin)), extended.Defaults()
+	a.api, a.resources = oneOf(string(rival.DRA), string(rival.DevicePlugin)), api.Defaults()
 	flags.Var(a.api, "api", "the kubelet API through which the node offers its devices")
 	flags.StringVar(&a.pluginDir, "device-plugin-dir", rival.DevicePluginDir, "`directory` of the kubelet's device plugin socket, which ignores its root directory")
 	flags.Var(&a.resources, "resources", "the extended resource of each class: efa, rdma or neuron; the device plugin offers only these")
@@ -49,14 +49,14 @@ func (f *nodeFlags) registerAPI(flags *pflag.FlagSet) {
 }
 
 // terms settles what the device plugin gives with each class, as a claim without configuration would get it.
-func (f *nodeFlags) terms(policy grant.Policy) (map[extended.Class]grant.Terms, error) {
-	terms := map[extended.Class]grant.Terms{}
-	for _, class := range extended.Classes {
+func (f *nodeFlags) terms(policy grant.Policy) (map[api.Class]grant.Terms, error) {
+	terms := map[api.Class]grant.Terms{}
+	for _, class := range api.Classes {
 		terms[class] = grant.Terms{Memlock: policy.Memlock}
 	}
 	for _, pair := range f.classConfigs {
 		class, text, _ := strings.Cut(pair, "=")
-		if !slices.Contains(extended.Classes, extended.Class(class)) {
+		if !slices.Contains(api.Classes, api.Class(class)) {
 			return nil, usagef("--resource-config must start with efa=, rdma= or neuron=")
 		}
 		config, err := grant.ParseConfig([]byte(text))
@@ -64,7 +64,7 @@ func (f *nodeFlags) terms(policy grant.Policy) (map[extended.Class]grant.Terms, 
 			err = errors.New("umad needs a claim, since any pod may ask for a resource")
 		}
 		if err == nil {
-			terms[extended.Class(class)], err = policy.Terms(config, grant.Config{})
+			terms[api.Class(class)], err = policy.Terms(config, grant.Config{})
 		}
 		if err != nil {
 			return nil, usagef("--resource-config for %s: %v", class, err)
@@ -78,7 +78,7 @@ func (f *nodeFlags) terms(policy grant.Policy) (map[extended.Class]grant.Terms, 
 func (f *nodeFlags) start(ctx context.Context, driver dra.Options) (nodePlugin, error) {
 	resources := f.offer.resources
 	driver.DevicePluginDir = f.offer.pluginDir
-	driver.Resources = dra.ResourceNames{EFA: resources[extended.EFA], RDMA: resources[extended.RDMA], Neuron: resources[extended.Neuron]}
+	driver.Resources = dra.ResourceNames{EFA: resources[api.EFA], RDMA: resources[api.RDMA], Neuron: resources[api.Neuron]}
 	plugin := deviceplugin.Options{
 		Host: driver.Host, Client: driver.Client, NodeName: driver.NodeName, DriverName: driver.DriverName,
 		KubeletDir: driver.KubeletDir, DevicePluginDir: driver.DevicePluginDir, CDIDir: driver.CDIDir, NRISocket: driver.NRISocket,

@@ -8,19 +8,19 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/capture"
-	"github.com/fabricwire/fabricwire/internal/diagnose"
-	"github.com/fabricwire/fabricwire/internal/instancetype"
-	"github.com/fabricwire/fabricwire/internal/nodefs"
-	"github.com/fabricwire/fabricwire/internal/rival"
+	"github.com/fabricwire/fabricwire/internal/doctor"
+	"github.com/fabricwire/fabricwire/internal/doctor/capture"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/host/instancetype"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 // nodeView says where doctor and capture find a node. Its flags are the node
 // command's, so that in the driver's pod their twins describe the driver.
 type nodeView struct {
 	hostFlags
-	setup          diagnose.Setup
+	setup          doctor.Setup
 	inject         *choice
 	offer          apiFlags
 	expect, listen string
@@ -44,7 +44,7 @@ func (v *nodeView) register(flags *pflag.FlagSet) {
 
 // open returns the root as it is, and the node that it stands for, which differ
 // for a capture.
-func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs.FS, node fs.FS, setup diagnose.Setup, err error) {
+func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs.FS, node fs.FS, setup doctor.Setup, err error) {
 	if err := access.Raise(); err != nil {
 		return nil, nil, setup, err
 	}
@@ -68,12 +68,12 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 			setup.API = rival.API(v.offer.api.value)
 		}
 		borrowDirectories(root, setup, flags)
-		setup = diagnose.AskKubelet(ctx, root, setup, v.offer.resources)
+		setup = doctor.AskKubelet(ctx, root, setup, v.offer.resources)
 		if v.listen != "" {
-			setup.Readiness = diagnose.AskDriver(ctx, v.listen)
+			setup.Readiness = doctor.AskDriver(ctx, v.listen)
 		}
 	}
-	if setup.Runtime != "" && !diagnose.KnownRuntime(setup.Runtime) {
+	if setup.Runtime != "" && !doctor.KnownRuntime(setup.Runtime) {
 		return nil, nil, setup, usagef("--runtime %q is not like containerd://1.7.27 or cri-o://1.34.1", setup.Runtime)
 	}
 	if v.expect != "" {
@@ -84,7 +84,7 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 
 // borrowDirectories finds the directories that the driver's pod has at the node's
 // own paths rather than under the root. Only named ones are looked for.
-func borrowDirectories(root *nodefs.FS, setup diagnose.Setup, flags *pflag.FlagSet) {
+func borrowDirectories(root *nodefs.FS, setup doctor.Setup, flags *pflag.FlagSet) {
 	if flags.Changed("kubelet-dir") {
 		root.Borrow(path.Join(setup.KubeletDir, "plugins_registry"))
 		root.Borrow(path.Join(setup.KubeletDir, "plugins", setup.Driver))

@@ -8,7 +8,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 func printJSON[T any](w io.Writer, value T) error {

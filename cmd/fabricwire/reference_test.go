@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/fabricwire/fabricwire/internal/referencetest"
+	"github.com/fabricwire/fabricwire/internal/testkit/referencetest"
 )
 
 func TestReferenceListsEveryFlag(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/fabricwire/fabricwire/internal/readiness"
-	"github.com/fabricwire/fabricwire/internal/status"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/cluster/status"
 )
 
 // clusterFlags say where to find every node's devices.

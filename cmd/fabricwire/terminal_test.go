@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/output/terminal/terminaltest"
 	"github.com/fabricwire/fabricwire/internal/simulate"
-	"github.com/fabricwire/fabricwire/internal/terminal/terminaltest"
 )
 
 // hostile would clear a screen in two ways.

@@ -3,7 +3,7 @@ package agent
 import (
 	"net/http"
 
-	"github.com/fabricwire/fabricwire/internal/metrics"
+	"github.com/fabricwire/fabricwire/internal/node/metrics"
 )
 
 // Metrics serves a plugin's Prometheus metrics. holders gives the pods that use each device, by its name.

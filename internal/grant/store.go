@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
-	"github.com/fabricwire/fabricwire/internal/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
 // A UID becomes part of file names and CDI names, where "_" separates fields.

@@ -11,9 +11,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/health"
-	"github.com/fabricwire/fabricwire/internal/slow"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/slow"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 )
 
 // healthInterval is how often counters are read.

@@ -8,9 +8,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/access"
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
-	"github.com/fabricwire/fabricwire/internal/wake"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
 )
 
 // Specs are a plugin's files in the CDI directory.

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/fabricwire/fabricwire/internal/atomicfile"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
 )
 
 const specMode = 0o644

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/dirwatch"
+	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
 )
 
 // Keep rewrites the file whenever the devices change or it is deleted, until ctx

@@ -12,7 +12,7 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/hook"
+	"github.com/fabricwire/fabricwire/internal/standalone/hook"
 )
 
 // kind is the CDI kind of a standalone spec.

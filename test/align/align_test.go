@@ -19,6 +19,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -79,16 +80,9 @@ func TestAlignment(t *testing.T) {
 func worthAllocating(t *testing.T, name string) bool {
 	t.Helper()
 	machine, err := simulate.Lookup(name)
-	must(t, err)
+	testkit.Must(t, err)
 	return len(machine.NICs) > 0 && machine.Neurons+len(gpuSlice(machine).Spec.Devices) > 0 ||
 		slices.ContainsFunc(examples, func(e example) bool { return e.machine == name })
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // A node is the lab's node as one machine, with what the drivers publish for it.
@@ -111,13 +105,13 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string, replaceDriver func()) 
 	host.IncludeNeuron()
 	var err error
 	n.snapshot, err = host.Scan()
-	must(t, err)
+	testkit.Must(t, err)
 	replaceDriver()
 	l.WaitForDriver(t)
 
 	api := l.Client.ResourceV1()
 	if err := api.ResourceSlices().Delete(t.Context(), "gpus", metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	l.Create(t, gpuSlice(n.machine))
 	l.WaitFor(t, "the machine's slices", func() error {
@@ -144,7 +138,7 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string, replaceDriver func()) 
 		return nil
 	})
 	classes, err := api.DeviceClasses().List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	n.classes = classes.Items
 	return n
 }
@@ -167,7 +161,7 @@ func (n *node) template(t *testing.T, kind string, count int) string {
 func stanzaOf(t *testing.T, manifest string) (spec corev1.PodSpec) {
 	t.Helper()
 	_, stanza, _ := strings.Cut(manifest, "# In the pod's spec:")
-	must(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(stanza, "\n#", "\n")), &spec))
+	testkit.Must(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(stanza, "\n#", "\n")), &spec))
 	return spec
 }
 
@@ -178,11 +172,11 @@ func claimsOf(t *testing.T, manifest string, pod corev1.PodSpec) (claims []*reso
 	for doc := range strings.SplitSeq(manifest, "\n---\n") {
 		if strings.Contains(doc, "\nkind: ResourceClaimTemplate\n") {
 			var template resourcev1.ResourceClaimTemplate
-			must(t, yaml.UnmarshalStrict([]byte(doc), &template))
+			testkit.Must(t, yaml.UnmarshalStrict([]byte(doc), &template))
 			specs[template.Name] = template.Spec.Spec
 		} else if strings.Contains(doc, "\nkind: ResourceClaim\n") {
 			var claim resourcev1.ResourceClaim
-			must(t, yaml.UnmarshalStrict([]byte(doc), &claim))
+			testkit.Must(t, yaml.UnmarshalStrict([]byte(doc), &claim))
 			specs[claim.Name] = claim.Spec
 		}
 	}

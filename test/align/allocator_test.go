@@ -13,6 +13,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/cel"
 	"k8s.io/dynamic-resource-allocation/structured"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -59,7 +60,7 @@ func (n *node) stored(t *testing.T, claims ...*resourcev1.ResourceClaim) []*reso
 	for i, claim := range claims {
 		var err error
 		claims[i], err = n.Client.ResourceV1().ResourceClaims("default").Create(t.Context(), claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	return claims
 }
@@ -80,7 +81,7 @@ func (n *node) allocate(t *testing.T, claims []*resourcev1.ResourceClaim, others
 	// These features, which are on by default, select the implementation that the scheduler uses.
 	features := structured.Features{PrioritizedList: true, DeviceTaints: true, ConsumableCapacity: true}
 	allocator, err := structured.NewAllocator(ctx, features, state, n.classes, n.slices, celCache)
-	must(t, err)
+	testkit.Must(t, err)
 	allocations, err := allocator.Allocate(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: lab.NodeName}}, claims)
 	if err != nil {
 		t.Fatalf("after %d steps: %v", ctx.steps, err)

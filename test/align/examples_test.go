@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // An example is a file in deploy/examples.
@@ -41,9 +43,9 @@ func podsIn(t *testing.T, manifest string) (pods []corev1.PodSpec) {
 		fields, _ := value.(map[string]any)
 		if fields["containers"] != nil {
 			data, err := json.Marshal(fields)
-			must(t, err)
+			testkit.Must(t, err)
 			var pod corev1.PodSpec
-			must(t, yaml.UnmarshalStrict(data, &pod))
+			testkit.Must(t, yaml.UnmarshalStrict(data, &pod))
 			pods = append(pods, pod)
 		}
 		for _, field := range fields {
@@ -52,7 +54,7 @@ func podsIn(t *testing.T, manifest string) (pods []corev1.PodSpec) {
 	}
 	for doc := range strings.SplitSeq(manifest, "\n---\n") {
 		var object any
-		must(t, yaml.Unmarshal([]byte(doc), &object))
+		testkit.Must(t, yaml.Unmarshal([]byte(doc), &object))
 		visit(object)
 	}
 	return pods
@@ -64,7 +66,7 @@ func (n *node) testExample(t *testing.T, e example) {
 		t.Error(findings)
 	}
 	data, err := os.ReadFile(path)
-	must(t, err)
+	testkit.Must(t, err)
 	manifest, namespace := string(data), n.Namespace(t)
 	if e.flag != "" {
 		if templates, _, _ := strings.Cut(n.template(t, e.flag, e.count), "\n\n"); !strings.Contains(manifest, templates) {
@@ -74,7 +76,7 @@ func (n *node) testExample(t *testing.T, e example) {
 	for doc := range strings.SplitSeq(manifest, "\n---\n") {
 		if !strings.Contains(doc, "kind: MPIJob") {
 			_, err := n.Try(t, doc, "kubectl", "create", "--dry-run=server", "--namespace", namespace, "--filename=-")
-			must(t, err)
+			testkit.Must(t, err)
 		}
 	}
 	claimed := false
@@ -82,7 +84,7 @@ func (n *node) testExample(t *testing.T, e example) {
 		// The namespace admits only pods that meet the restricted Pod Security Standard.
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "example"}, Spec: spec}
 		_, err := n.Client.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		must(t, err)
+		testkit.Must(t, err)
 		if spec.ResourceClaims == nil {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -51,11 +52,11 @@ func (gpuPlugin) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceH
 func startGPUDriver(t *testing.T, l *lab.Lab) {
 	t.Helper()
 	dir := filepath.Join(l.Options.KubeletDir, "plugins", gpuDriver)
-	must(t, os.MkdirAll(dir, 0o750))
+	testkit.Must(t, os.MkdirAll(dir, 0o750))
 	helper, err := kubeletplugin.Start(context.WithoutCancel(t.Context()), gpuPlugin{t},
 		kubeletplugin.DriverName(gpuDriver), kubeletplugin.NodeName(lab.NodeName), kubeletplugin.KubeClient(l.Client),
 		kubeletplugin.PluginDataDirectoryPath(dir), kubeletplugin.HealthService(false))
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(helper.Stop)
 	l.Create(t, &resourcev1.DeviceClass{
 		ObjectMeta: metav1.ObjectMeta{Name: gpuDriver},

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -48,7 +49,7 @@ func (n *node) schedulerTimes(t *testing.T) (total times) {
 	})
 	for _, match := range filterMetric.FindAllSubmatch(page, -1) {
 		value, err := strconv.ParseFloat(string(match[2]), 64)
-		must(t, err)
+		testkit.Must(t, err)
 		if string(match[1]) == "sum" {
 			total.filterSeconds += value
 		} else {

@@ -14,6 +14,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -102,7 +103,7 @@ func (n *node) migrated(t *testing.T, flags ...string) []*resourcev1.ResourceCla
 	t.Helper()
 	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, resources: {limits: {vpc.amazonaws.com/efa: 32}}}]}\n"
 	manifest, err := n.Try(t, pod, n.Kit.Fabricwire, append([]string{"migrate", "-"}, flags...)...)
-	must(t, err)
+	testkit.Must(t, err)
 	return claimsOf(t, manifest, podsIn(t, manifest)[0])
 }
 
@@ -129,9 +130,9 @@ func (n *node) testMigrated(t *testing.T) {
 		t.Run(file, func(t *testing.T) {
 			t.Parallel()
 			original, err := os.ReadFile(filepath.Join(n.Kit.Repository, "test", "align", "testdata", file))
-			must(t, err)
+			testkit.Must(t, err)
 			converted, err := n.Try(t, string(original), n.Kit.Fabricwire, append([]string{"migrate", "-"}, c.flags...)...)
-			must(t, err)
+			testkit.Must(t, err)
 			// The namespace is restricted, so the pod starts only without its hostPath and privileges.
 			namespace := n.Namespace(t)
 			n.Apply(t, namespace, strings.NewReplacer("${EFA_PER_NODE}", fmt.Sprint(c.efas), "$IMAGE", lab.WorkloadImage).Replace(converted))

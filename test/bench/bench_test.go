@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -136,18 +137,11 @@ func rotated[T any](all []T, turn int) []T {
 // settle lets what the last step set off in other processes die down. It guards a figure, never a result.
 func settle(pause time.Duration) { time.Sleep(size(pause, 0)) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // get turns a call's error into the test's failure: get(os.ReadFile(name))(t).
 func get[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
-		must(t, err)
+		testkit.Must(t, err)
 		return value
 	}
 }

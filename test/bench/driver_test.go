@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -88,7 +89,7 @@ func spawn(t *testing.T, d *driver, with launch) *process {
 
 // begin starts a driver on a node that has no slice of it.
 func (b *bench) begin(t *testing.T, d *driver, with launch) (*process, *sliceWatch, time.Time) {
-	must(t, b.Client.ResourceV1().ResourceSlices().DeleteCollection(t.Context(), metav1.DeleteOptions{}, slicesOf(d)))
+	testkit.Must(t, b.Client.ResourceV1().ResourceSlices().DeleteCollection(t.Context(), metav1.DeleteOptions{}, slicesOf(d)))
 	published := b.watchSlices(t, d)
 	start := time.Now()
 	return spawn(t, d, with), published, start
@@ -114,8 +115,8 @@ func (p *process) log(t *testing.T) string { return string(get(os.ReadFile(p.log
 func (p *process) cpuTime(t *testing.T) time.Duration {
 	const schedulerClock = 2
 	var used unix.Timespec
-	must(t, context.Cause(p.alive))
-	must(t, unix.ClockGettime(int32(^p.pid<<3|schedulerClock), &used))
+	testkit.Must(t, context.Cause(p.alive))
+	testkit.Must(t, unix.ClockGettime(int32(^p.pid<<3|schedulerClock), &used))
 	return time.Duration(used.Nano())
 }
 

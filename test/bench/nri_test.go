@@ -17,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -47,7 +48,7 @@ func newNRIRuntime(t *testing.T) *nriRuntime {
 	}
 	update := func(context.Context, []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) { return nil, nil }
 	r.Adaptation = get(adaptation.New("containerd", "v2.4.2", synchronize, update, adaptation.WithSocketPath(r.socket), adaptation.WithMetrics(&r.plugins)))(t)
-	must(t, r.Start())
+	testkit.Must(t, r.Start())
 	t.Cleanup(r.Stop)
 	return r
 }
@@ -66,7 +67,7 @@ func (r *nriRuntime) container(t *testing.T, serial int) (create, life time.Dura
 	get(r.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: container}))(t)
 	create = time.Since(start)
 	get(r.StopContainer(t.Context(), &api.StopContainerRequest{Pod: pod, Container: container}))(t)
-	must(t, r.RemoveContainer(t.Context(), &api.RemoveContainerRequest{Pod: pod, Container: container}))
+	testkit.Must(t, r.RemoveContainer(t.Context(), &api.RemoveContainerRequest{Pod: pod, Container: container}))
 	return create, time.Since(start)
 }
 
@@ -130,7 +131,7 @@ func (b *bench) nri(t *testing.T) {
 		accesses = append(accesses, float64(touched()+requests.reads.Swap(0)+requests.writes.Swap(0)))
 		for _, d := range drivers {
 			// The library carries on without a plugin that has failed, and is then very fast.
-			must(t, runtimes[d].connected())
+			testkit.Must(t, runtimes[d].connected())
 			creations.add(d, created[d].quantile(0.5))
 			lives.add(d, lived[d].quantile(0.5))
 		}
@@ -150,7 +151,7 @@ func watchAccess(t *testing.T, roots ...string) func() int64 {
 	fd := get(unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK))(t)
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	for _, root := range roots {
-		must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		testkit.Must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() {
 				_, err = unix.InotifyAddWatch(fd, path, unix.IN_OPEN|unix.IN_ACCESS|unix.IN_MODIFY)
 			}
@@ -163,7 +164,7 @@ func watchAccess(t *testing.T, roots ...string) func() int64 {
 			if errors.Is(err, unix.EAGAIN) {
 				return events
 			}
-			must(t, err)
+			testkit.Must(t, err)
 			for rest := buffer[:n]; len(rest) > 0; events++ {
 				rest = rest[unix.SizeofInotifyEvent+binary.NativeEndian.Uint32(rest[unix.SizeofInotifyEvent-4:]):]
 			}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 const (
@@ -23,7 +25,7 @@ func (b *bench) prepare(t *testing.T, count int) {
 	pair, warmUp, calls := callers[:2], size(callsPerClaim, 0), size(400, callsPerClaim)
 	once := func(c caller, claim *resourcev1.ResourceClaim) float64 {
 		took := get(c.prepare(t.Context(), claim))(t)
-		must(t, c.unprepare(t.Context(), claim))
+		testkit.Must(t, c.unprepare(t.Context(), claim))
 		return took
 	}
 	medians, tails := figures{}, figures{}

@@ -14,6 +14,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -46,7 +47,7 @@ func (b *bench) countRequests(t *testing.T) *apiCounter {
 	current := config.Contexts[config.CurrentContext]
 	config.Clusters[current.Cluster] = &clientcmdapi.Cluster{Server: server.URL, CertificateAuthorityData: get(cert.EncodeCertificates(server.Certificate()))(t)}
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, clientcmd.WriteToFile(*config, path))
+	testkit.Must(t, clientcmd.WriteToFile(*config, path))
 	counter.env = []string{"KUBECONFIG=" + path}
 	return counter
 }

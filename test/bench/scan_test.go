@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // repeated returns a machine that has m's functions in each of n PCI domains.
@@ -35,7 +36,7 @@ func (b *bench) scan(t *testing.T) {
 	small, large := len(b.machine.NICs), 10*len(b.machine.NICs)
 	roots := map[int]string{small: t.TempDir(), large: t.TempDir()}
 	for n, root := range roots {
-		must(t, repeated(b.machine, n/small).Write(root))
+		testkit.Must(t, repeated(b.machine, n/small).Write(root))
 	}
 	for _, job := range []struct {
 		name, note string

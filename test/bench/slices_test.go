@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -112,7 +113,7 @@ func (b *bench) change(t *testing.T) {
 		timed := func(change func(string, simulate.NIC) error, offered int) float64 {
 			settle(500 * time.Millisecond)
 			start := time.Now()
-			must(t, change(lab.HardwareRoot, nic))
+			testkit.Must(t, change(lab.HardwareRoot, nic))
 			published.await(t, p, offered)
 			return milliseconds(time.Since(start))
 		}

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -27,13 +28,6 @@ const (
 
 type attributes = map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // step runs a subtest that the later ones build on.
 func step(t *testing.T, name string, body func(t *testing.T)) {
 	t.Helper()
@@ -45,9 +39,9 @@ func step(t *testing.T, name string, body func(t *testing.T)) {
 func hardware(t *testing.T) []device.Device {
 	t.Helper()
 	host, err := device.Open(lab.HardwareRoot)
-	must(t, err)
+	testkit.Must(t, err)
 	snapshot, err := host.Scan()
-	must(t, err)
+	testkit.Must(t, err)
 	return snapshot.Devices
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -19,7 +20,7 @@ func confined(t *testing.T, l *lab.Lab) {
 	pod := l.WaitForDriver(t)
 
 	mounts, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", l.PID(t, pod, lab.DriverContainer)))
-	must(t, err)
+	testkit.Must(t, err)
 	below := 0
 	for line := range strings.Lines(string(mounts)) {
 		fields := strings.Fields(line)
@@ -37,7 +38,7 @@ func confined(t *testing.T, l *lab.Lab) {
 
 	config, err := clientcmd.BuildConfigFromFlags("", l.KubeconfigFor(t, lab.DriverNamespace, pod.Spec.ServiceAccountName,
 		"--bound-object-kind=Pod", "--bound-object-name="+pod.Name))
-	must(t, err)
+	testkit.Must(t, err)
 	slice := &resourceapi.ResourceSlice{
 		ObjectMeta: metav1.ObjectMeta{Name: "other-pool"},
 		Spec: resourceapi.ResourceSliceSpec{

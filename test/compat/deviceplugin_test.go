@@ -12,6 +12,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -25,7 +26,7 @@ deviceClasses: {efa: {config: {mountProfiles: [libraries]}}}
 // The oldest cluster has no extendedResourceName, and its runtime shows NRI no CDI names.
 func TestDevicePlugin(t *testing.T) {
 	lab.Run(t, lab.Options{Kubernetes: "1.34", Containerd: "1.7", Machine: "p5.48xlarge"}, func(t *testing.T, l *lab.Lab) {
-		must(t, os.MkdirAll("/opt/amazon/efa", 0o755))
+		testkit.Must(t, os.MkdirAll("/opt/amazon/efa", 0o755))
 		l.Kubectl(t, "label", "node", lab.NodeName, "fabricwire.io/expected-devices=32")
 		l.Install(t, quick, pluginValues)
 		waitForAllocatable(t, l, efa, 32)
@@ -91,15 +92,15 @@ func TestDevicePlugin(t *testing.T) {
 
 		step(t, "a lost card is unhealthy, and returns to its holder under another number", func(t *testing.T) {
 			machine, err := simulate.Lookup(l.Options.Machine)
-			must(t, err)
+			testkit.Must(t, err)
 			path := func(nic simulate.NIC) string { return fmt.Sprint("/dev/infiniband/uverbs", nic.Verbs) }
 			nic := machine.NICs[slices.IndexFunc(machine.NICs, func(nic simulate.NIC) bool { return path(nic) == nodes[0] })]
-			must(t, simulate.Remove(lab.HardwareRoot, nic))
+			testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic))
 			waitForAllocatable(t, l, efa, 31)
 			l.WaitForEvent(t, ns, pod.Name, "DeviceChanged", "not usable")
 			waitForCondition(t, l, corev1.ConditionFalse, "31 healthy")
 			nic.Verbs = 40
-			must(t, simulate.Add(lab.HardwareRoot, nic))
+			testkit.Must(t, simulate.Add(lab.HardwareRoot, nic))
 			waitForAllocatable(t, l, efa, 32)
 			nodes[0] = path(nic)
 			slices.Sort(nodes)

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -119,7 +120,7 @@ func sameAsDRANET(t *testing.T, l *lab.Lab) {
 		return
 	}
 	var published resourceapi.ResourceSliceList
-	must(t, errors.Join(err, yaml.Unmarshal(data, &published)))
+	testkit.Must(t, errors.Join(err, yaml.Unmarshal(data, &published)))
 	want, got := map[string]attributes{}, map[string]attributes{}
 	for _, d := range published.Items[0].Spec.Devices {
 		if *d.Attributes["dra.net/rdma"].BoolValue {

@@ -17,6 +17,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -37,9 +38,9 @@ func startOldPlugin(t *testing.T) (kill func()) {
 func (p *oldPlugin) start(t *testing.T, name, resource string) (kill func()) {
 	t.Helper()
 	socket := pluginapi.DevicePluginPath + name
-	must(t, os.RemoveAll(socket))
+	testkit.Must(t, os.RemoveAll(socket))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	must(t, err)
+	testkit.Must(t, err)
 	listener.SetUnlinkOnClose(false)
 	server := grpc.NewServer()
 	pluginapi.RegisterDevicePluginServer(server, p)
@@ -47,11 +48,11 @@ func (p *oldPlugin) start(t *testing.T, name, resource string) (kill func()) {
 	t.Cleanup(server.Stop)
 
 	conn, err := grpc.NewClient("unix:"+pluginapi.KubeletSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(t, err)
+	testkit.Must(t, err)
 	defer func() { _ = conn.Close() }()
 	_, err = pluginapi.NewRegistrationClient(conn).Register(t.Context(),
 		&pluginapi.RegisterRequest{Version: pluginapi.Version, Endpoint: name, ResourceName: resource})
-	must(t, err)
+	testkit.Must(t, err)
 	return server.Stop
 }
 
@@ -87,13 +88,13 @@ type oldDriver struct{}
 
 func startOldDriver(t *testing.T, l *lab.Lab) (stop func()) {
 	t.Helper()
-	must(t, os.MkdirAll(l.Options.KubeletDir+"/plugins/dra.net", 0o750))
+	testkit.Must(t, os.MkdirAll(l.Options.KubeletDir+"/plugins/dra.net", 0o750))
 	helper, err := kubeletplugin.Start(t.Context(), oldDriver{},
 		kubeletplugin.DriverName("dra.net"), kubeletplugin.NodeName(lab.NodeName), kubeletplugin.KubeClient(l.Client))
-	must(t, err)
+	testkit.Must(t, err)
 	stop = sync.OnceFunc(helper.Stop)
 	t.Cleanup(stop)
-	must(t, helper.PublishResources(t.Context(), resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
+	testkit.Must(t, helper.PublishResources(t.Context(), resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{
 		lab.NodeName: {Slices: []resourceslice.Slice{{Devices: []resourceapi.Device{{Name: hardware(t)[0].Name, Attributes: attributes{
 			"dra.net/type": {StringValue: new("device")},
 		}}}}}},

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -23,26 +24,26 @@ var architectures = []architecture{
 
 func TestEveryProcessorGivesTheSameAnswers(t *testing.T) {
 	r := build(t)
-	must(t, lab.Debian(t.Context(), "qemu-user-static"))
+	testkit.Must(t, lab.Debian(t.Context(), "qemu-user-static"))
 	emulate := func(a architecture, command string, args ...string) string {
 		return sh(t, ".", "qemu-"+a.gnu+`-static "$1" `+command, append([]string{r.binary(a.goarch)}, args...)...)
 	}
 	for _, a := range architectures {
 		file, err := elf.Open(r.binary(a.goarch))
-		must(t, err)
+		testkit.Must(t, err)
 		if static := file.Section(".interp") == nil; file.Machine != a.machine || !static {
 			t.Errorf("the %s build is for %s, static: %t", a.goarch, file.Machine, static)
 		}
-		must(t, file.Close())
+		testkit.Must(t, file.Close())
 		contains(t, emulate(a, "--version"), " "+r.stamp(t)+"\n")
 	}
 
 	// On disk, so that the system calls, whose numbers and structures differ by processor, are real.
 	for name, node := range map[string]string{"p5.48xlarge": "/dev/infiniband/uverbs31", "infiniband": "/dev/infiniband/rdma_cm"} {
 		machine, err := simulate.Lookup(name)
-		must(t, err)
+		testkit.Must(t, err)
 		root := t.TempDir()
-		must(t, machine.Write(root))
+		testkit.Must(t, machine.Write(root))
 		for _, command := range []string{"list -o json", "cdi generate --memlock --hook-path /usr/bin/fabricwire"} {
 			var want string
 			for i, a := range architectures {

@@ -12,6 +12,7 @@ import (
 	cdx "github.com/CycloneDX/cyclonedx-go"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -38,7 +39,7 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	r := build(t)
 	checked := sh(t, r.file(""), "LC_ALL=C sha256sum --check --strict SHA256SUMS")
 	files, err := os.ReadDir(r.file(""))
-	must(t, err)
+	testkit.Must(t, err)
 	for _, file := range files {
 		if file.Name() != "SHA256SUMS" {
 			contains(t, checked, file.Name()+": OK\n")
@@ -61,7 +62,7 @@ func TestBadArgumentsAreRefusedByName(t *testing.T) {
 
 func TestPackagesHoldTheirArchitecturesBinary(t *testing.T) {
 	r := build(t)
-	must(t, lab.Debian(t.Context(), "rpm", "cpio"))
+	testkit.Must(t, lab.Debian(t.Context(), "rpm", "cpio"))
 	for _, a := range architectures {
 		deb, rpm := r.versioned(t, "-"+a.goarch+".deb"), r.versioned(t, "-"+a.goarch+".rpm")
 		got := sh(t, ".", `export HOME="$4"
@@ -86,20 +87,20 @@ func TestSBOMIsValidCycloneDX(t *testing.T) {
 	compiler.AssertFormat()
 	for name, file := range map[string]string{"bom-1.6": "bom-1.6.schema.json", "spdx": "spdx.schema.json", "jsf-0.82": "jsf-0.82.schemax.json"} {
 		document, err := jsonschema.UnmarshalJSON(strings.NewReader(read(t, filepath.Join(dir, "schema", file))))
-		must(t, err)
-		must(t, compiler.AddResource(base+name+".schema.json", document))
+		testkit.Must(t, err)
+		testkit.Must(t, compiler.AddResource(base+name+".schema.json", document))
 	}
 	schema, err := compiler.Compile(base + "bom-1.6.schema.json")
-	must(t, err)
+	testkit.Must(t, err)
 	document, err := jsonschema.UnmarshalJSON(strings.NewReader(sbom))
-	must(t, err)
-	must(t, schema.Validate(document))
+	testkit.Must(t, err)
+	testkit.Must(t, schema.Validate(document))
 }
 
 func TestSBOMAndNoticesCoverEveryLinkedModule(t *testing.T) {
 	r := build(t)
 	var bom cdx.BOM
-	must(t, json.Unmarshal([]byte(read(t, r.versioned(t, ".cdx.json"))), &bom))
+	testkit.Must(t, json.Unmarshal([]byte(read(t, r.versioned(t, ".cdx.json"))), &bom))
 	for _, binary := range *bom.Metadata.Component.Components {
 		contains(t, read(t, r.file("SHA256SUMS")), (*binary.Hashes)[0].Value+"  "+binary.Name+"\n")
 	}
@@ -110,7 +111,7 @@ func TestSBOMAndNoticesCoverEveryLinkedModule(t *testing.T) {
 	}
 	for _, a := range architectures {
 		info, err := buildinfo.ReadFile(r.binary(a.goarch))
-		must(t, err)
+		testkit.Must(t, err)
 		contains(t, notices["stdlib "+info.GoVersion], "The Go Authors", "\n---- src/vendor/golang.org/x/net/LICENSE\n")
 		for _, dep := range info.Deps {
 			if !slices.ContainsFunc(*bom.Components, func(c cdx.Component) bool { return c.Name == dep.Path && c.Version == dep.Version }) {

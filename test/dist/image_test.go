@@ -24,6 +24,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -53,7 +54,7 @@ func (m *machine) startRegistry(t *testing.T) {
 func (m *machine) reference(t *testing.T, repository string) name.Tag {
 	t.Helper()
 	tag, err := name.NewTag(m.registry + "/" + repository + ":" + chartVersion(t))
-	must(t, err)
+	testkit.Must(t, err)
 	return tag
 }
 
@@ -63,11 +64,11 @@ func (r release) archived(t *testing.T) v1.ImageIndex {
 	dir := t.TempDir()
 	sh(t, dir, `tar -xf "$1"`, r.versioned(t, ".oci.tar"))
 	outer, err := layout.ImageIndexFromPath(dir)
-	must(t, err)
+	testkit.Must(t, err)
 	manifest, err := outer.IndexManifest()
-	must(t, err)
+	testkit.Must(t, err)
 	index, err := outer.ImageIndex(manifest.Manifests[0].Digest)
-	must(t, err)
+	testkit.Must(t, err)
 	return index
 }
 
@@ -75,13 +76,13 @@ func (r release) archivedImage(t *testing.T, arch string) v1.Image {
 	t.Helper()
 	index := r.archived(t)
 	manifest, err := index.IndexManifest()
-	must(t, err)
+	testkit.Must(t, err)
 	i := slices.IndexFunc(manifest.Manifests, func(d v1.Descriptor) bool { return d.Platform.String() == "linux/"+arch })
 	if i < 0 {
 		t.Fatalf("the image has no %s: %v", arch, manifest.Manifests)
 	}
 	image, err := index.Image(manifest.Manifests[i].Digest)
-	must(t, err)
+	testkit.Must(t, err)
 	return image
 }
 
@@ -101,10 +102,10 @@ func files(t *testing.T, image v1.Image) map[string]imageFile {
 		if errors.Is(err, io.EOF) {
 			return all
 		}
-		must(t, err)
+		testkit.Must(t, err)
 		sum := sha256.New()
 		_, err = io.Copy(sum, archive)
-		must(t, err)
+		testkit.Must(t, err)
 		file := imageFile{header.FileInfo().Mode().String(), fmt.Sprint(header.Uid, ":", header.Gid), fmt.Sprintf("%x", sum.Sum(nil)), map[string]string{}}
 		for key, value := range header.PAXRecords {
 			if attribute, ok := strings.CutPrefix(key, "SCHILY.xattr."); ok {
@@ -145,7 +146,7 @@ func (m *machine) push(t *testing.T) {
 	login := strings.Replace(m.documented(t, "helm registry login"), "login ", "login --plain-http -u "+registryUser+" -p "+registryPassword+" ", 1)
 	out := sh(t, m.checkout(), "exec 2>&1\n"+login+push+"\n"+m.documented(t, "make push"), chartVersion(t), tag.Context().String())
 	digest, err := m.archived(t).Digest()
-	must(t, err)
+	testkit.Must(t, err)
 	contains(t, out, tag.String()+"@"+digest.String()+"\n", "install with --set image.digest="+digest.String())
 	if pushed, err := remote.Head(tag); err != nil || pushed.Digest != digest {
 		t.Errorf("the registry has %v (%v), and the release's archive %s", pushed, err, digest)
@@ -157,7 +158,7 @@ func (m *machine) podGetsDevices(t *testing.T, repository string) {
 	t.Helper()
 	driver, tag := m.WaitForDriver(t), m.reference(t, repository)
 	pushed, err := remote.Head(tag)
-	must(t, err)
+	testkit.Must(t, err)
 	if got, want := lab.ContainerStatus(driver, lab.DriverContainer).ImageID, tag.Context().Digest(pushed.Digest.String()).String(); got != want {
 		t.Errorf("the driver runs %s, want %s", got, want)
 	}
@@ -198,7 +199,7 @@ func (m *machine) dockerfile(t *testing.T) {
 		buildah push --tls-verify=false --creds "$3" "$4"`, tag.Context().String(), flags, registryUser+":"+registryPassword, tag.String())
 
 	built, err := remote.Image(tag)
-	must(t, err)
+	testkit.Must(t, err)
 	assembled := m.archivedImage(t, runtime.GOARCH)
 	if diff := cmp.Diff(files(t, assembled), files(t, built)); diff != "" {
 		t.Errorf("the files differ (-make dist +Dockerfile):\n%s", diff)
@@ -208,14 +209,14 @@ func (m *machine) dockerfile(t *testing.T) {
 	}
 
 	// An empty tag is the chart's default.
-	must(t, m.Helm(t, []string{fmt.Sprintf("image: {repository: '%s', tag: '', pullPolicy: IfNotPresent}", tag.Context())}, "--take-ownership"))
+	testkit.Must(t, m.Helm(t, []string{fmt.Sprintf("image: {repository: '%s', tag: '', pullPolicy: IfNotPresent}", tag.Context())}, "--take-ownership"))
 	m.podGetsDevices(t, "built")
 }
 
 func configuration(t *testing.T, image v1.Image) v1.Config {
 	t.Helper()
 	file, err := image.ConfigFile()
-	must(t, err)
+	testkit.Must(t, err)
 	delete(file.Config.Labels, "io.buildah.version")
 	return file.Config
 }
@@ -228,9 +229,9 @@ func (m *machine) builderImage(t *testing.T) string {
 		image.Files[path] = lab.File{Source: path}
 	}
 	archive, err := image.Archive()
-	must(t, err)
+	testkit.Must(t, err)
 	dir := t.TempDir()
-	must(t, os.WriteFile(dir+"/base.tar", archive, 0o644))
+	testkit.Must(t, os.WriteFile(dir+"/base.tar", archive, 0o644))
 	sh(t, dir, `builder=$(buildah from docker-archive:base.tar)
 		buildah run "$builder" mkdir /tmp
 		buildah config --env PATH=/usr/local/go/bin:/usr/sbin:/sbin:/bin --env GOPATH=/go --env GOCACHE=/go/cache --env GOPROXY=off "$builder"

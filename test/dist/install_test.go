@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -27,7 +28,7 @@ func TestEachWayToInstallRunsTheMainJob(t *testing.T) {
 	var options lab.Options
 	if _, inside := lab.Inside(); !inside {
 		r := build(t)
-		must(t, lab.Debian(t.Context(), "buildah", "libcap2-bin", "rpm", "systemd"))
+		testkit.Must(t, lab.Debian(t.Context(), "buildah", "libcap2-bin", "rpm", "systemd"))
 		// The Dockerfile downloads more modules than a build needs, and the lab has no network.
 		dirs := sh(t, r.checkout(), "go mod download; go env GOROOT GOMODCACHE GOCACHE")
 		options.HostDirs = append(strings.Split(strings.TrimSpace(dirs), "\n"), string(r))
@@ -62,10 +63,10 @@ func discardWrites(t *testing.T, dir string) {
 	t.Helper()
 	// Not t.TempDir, whose name may hold a comma. It is on the lab's tmpfs.
 	layers, err := os.MkdirTemp("", "overlay")
-	must(t, err)
+	testkit.Must(t, err)
 	sh(t, layers, "mkdir upper work")
-	must(t, unix.Mount("overlay", dir, "overlay", 0, "lowerdir="+dir+",upperdir="+layers+"/upper,workdir="+layers+"/work"))
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	testkit.Must(t, unix.Mount("overlay", dir, "overlay", 0, "lowerdir="+dir+",upperdir="+layers+"/upper,workdir="+layers+"/work"))
+	t.Cleanup(func() { testkit.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 }
 
 // documented returns the install page's shell block that holds text, for the lab's registry and processor.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -82,7 +83,7 @@ func recordSystemctl(t *testing.T) (calls func() string) {
 	log := filepath.Join(dir, "calls")
 	script := "#!/bin/sh\necho \"$*\" >> '" + log + "'\nSYSTEMD_OFFLINE=1 exec /usr/bin/systemctl.real \"$@\"\n"
 	sh(t, "/", "mv /usr/bin/systemctl /usr/bin/systemctl.real; mkdir -p /run/systemd/system")
-	t.Cleanup(func() { must(t, os.RemoveAll("/run/systemd")) })
-	must(t, os.WriteFile("/usr/bin/systemctl", []byte(script), 0o755))
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll("/run/systemd")) })
+	testkit.Must(t, os.WriteFile("/usr/bin/systemctl", []byte(script), 0o755))
 	return func() string { return read(t, log) }
 }

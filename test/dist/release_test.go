@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -67,11 +68,11 @@ func build(t *testing.T) release {
 		t.Skip("compiles the product for three architectures")
 	}
 	if shared.release == "" {
-		must(t, lab.Debian(t.Context(), "make", "git"))
+		testkit.Must(t, lab.Debian(t.Context(), "make", "git"))
 		repository, err := lab.Repository()
-		must(t, err)
+		testkit.Must(t, err)
 		dir, err := os.MkdirTemp("", "fabricwire-release")
-		must(t, err)
+		testkit.Must(t, err)
 		shared.release = release(dir)
 		// The working tree as it is, committed or not.
 		sh(t, dir, `export GIT_CONFIG_GLOBAL=/dev/null GIT_AUTHOR_DATE="@$3 +0000" GIT_COMMITTER_DATE="@$3 +0000"
@@ -104,14 +105,14 @@ func try(t *testing.T, dir, script string, args ...string) (string, error) {
 func sh(t *testing.T, dir, script string, args ...string) string {
 	t.Helper()
 	out, err := try(t, dir, script, args...)
-	must(t, err)
+	testkit.Must(t, err)
 	return out
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	must(t, err)
+	testkit.Must(t, err)
 	return string(content)
 }
 
@@ -121,12 +122,5 @@ func contains(t *testing.T, text string, wanted ...string) {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is not in:\n%.2000s", want, text)
 		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -5,13 +5,14 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
 func TestWorkflowIsValidAndCallsMakeTargets(t *testing.T) {
 	const workflow = ".github/workflows/ci.yaml"
 	tools, err := lab.Tool(t.Context(), "actionlint")
-	must(t, err)
+	testkit.Must(t, err)
 	sh(t, "../..", `"$1" "$2"`, filepath.Join(tools, "actionlint"), workflow)
 	calls := regexp.MustCompile(`run: make (.+)`).FindAllStringSubmatch(read(t, "../../"+workflow), -1)
 	if len(calls) == 0 {

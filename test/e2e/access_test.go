@@ -12,6 +12,7 @@ import (
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -46,7 +47,7 @@ func (c *cluster) securityContexts(t *testing.T) {
 
 func (c *cluster) deniedDriverSaysWhy(t *testing.T) {
 	t.Helper()
-	must(t, c.Helm(t, []string{values, "node: {securityContext: {runAsUser: 1000, capabilities: {drop: [ALL]}}}"}))
+	testkit.Must(t, c.Helm(t, []string{values, "node: {securityContext: {runAsUser: 1000, capabilities: {drop: [ALL]}}}"}))
 	c.WaitForLine(t, func() (messages string) {
 		for _, pod := range c.DriverPods(t) {
 			if end := lab.ContainerStatus(pod, lab.DriverContainer).LastTerminationState.Terminated; end != nil {
@@ -58,7 +59,7 @@ func (c *cluster) deniedDriverSaysWhy(t *testing.T) {
 }
 
 func (c *cluster) wrongKubeletDirectory(t *testing.T) {
-	must(t, c.Helm(t, []string{values, "paths: {kubelet: /var/lib/kubelet}"}))
+	testkit.Must(t, c.Helm(t, []string{values, "paths: {kubelet: /var/lib/kubelet}"}))
 	// The driver takes 30 s to give up, and these need no working one.
 	t.Run("admission", c.admission)
 	t.Run("placement", c.placement)
@@ -124,7 +125,7 @@ var dryRun = []string{metav1.DryRunAll}
 func (c *cluster) slicePolicy(t *testing.T) {
 	as := func(tokenFlags ...string) resourceclient.ResourceSliceInterface {
 		config, err := clientcmd.BuildConfigFromFlags("", c.KubeconfigFor(t, lab.DriverNamespace, "fabricwire-node", tokenFlags...))
-		must(t, err)
+		testkit.Must(t, err)
 		return kubernetes.NewForConfigOrDie(config).ResourceV1().ResourceSlices()
 	}
 	slice := func(node, driver string) *resourcev1.ResourceSlice {
@@ -147,7 +148,7 @@ func (c *cluster) slicePolicy(t *testing.T) {
 	c.expectRefusal(t, otherNode, create(driver, foreign))
 	c.expectRefusal(t, "only the ResourceSlices of fabricwire.io", create(driver, slice(lab.NodeName, "gpu.example.com")))
 	c.expectRefusal(t, "bound to no node", create(as(), own))
-	must(t, create(driver, own)())
+	testkit.Must(t, create(driver, own)())
 
 	c.Create(t, foreign)
 	defer c.Kubectl(t, "delete", "resourceslice", foreign.Name)
@@ -179,9 +180,9 @@ func (c *cluster) umadPolicy(t *testing.T) {
 			},
 		} {
 			c.expectRefusal(t, other+" may not use the class "+umadClass, func() error { return create(lab.Claim(other, "umad", request)) })
-			must(t, create(lab.Claim(listed, "umad", request)))
-			must(t, create(efas(other, "efa", 1)))
-			must(t, create(lab.Claim(other, "empty")))
+			testkit.Must(t, create(lab.Claim(listed, "umad", request)))
+			testkit.Must(t, create(efas(other, "efa", 1)))
+			testkit.Must(t, create(lab.Claim(other, "empty")))
 		}
 	}
 }

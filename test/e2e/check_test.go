@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -26,7 +27,7 @@ const (
 func (c *cluster) loadJobImages(t *testing.T) {
 	t.Helper()
 	script := filepath.Join(t.TempDir(), "script")
-	must(t, os.WriteFile(script, []byte("#!/bin/sh\necho the job ran with $*\n"), 0o600))
+	testkit.Must(t, os.WriteFile(script, []byte("#!/bin/sh\necho the job ran with $*\n"), 0o600))
 	files := map[string]lab.File{"/bin/sh": {Source: c.Kit.Busybox}}
 	for _, name := range []string{"/usr/bin/fi_info", "/usr/lib/libibverbs.so.1", "/usr/lib64/libfabric.so.1"} {
 		files[name] = lab.File{Source: script}
@@ -40,10 +41,10 @@ func (c *cluster) loadJobImages(t *testing.T) {
 func (c *cluster) renumber(t *testing.T, nic simulate.NIC, major, minor uint32) {
 	t.Helper()
 	name := fmt.Sprint("uverbs", nic.Verbs)
-	must(t, os.Remove("/dev/infiniband/"+name))
+	testkit.Must(t, os.Remove("/dev/infiniband/"+name))
 	c.WaitForDevices(t, len(c.machine.NICs)-1)
-	must(t, os.WriteFile(lab.HardwareRoot+"/sys/class/infiniband_verbs/"+name+"/dev", fmt.Appendf(nil, "%d:%d\n", major, minor), 0o644))
-	must(t, unix.Mknod("/dev/infiniband/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(major, minor))))
+	testkit.Must(t, os.WriteFile(lab.HardwareRoot+"/sys/class/infiniband_verbs/"+name+"/dev", fmt.Appendf(nil, "%d:%d\n", major, minor), 0o644))
+	testkit.Must(t, unix.Mknod("/dev/infiniband/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(major, minor))))
 	c.WaitForDevices(t, len(c.machine.NICs))
 }
 
@@ -52,10 +53,10 @@ func (c *cluster) renumber(t *testing.T, nic simulate.NIC, major, minor uint32) 
 func (c *cluster) checkExample(t *testing.T, namespace, example, name, claim, image string) *corev1.Pod {
 	t.Helper()
 	manifest, err := os.ReadFile(filepath.Join(c.Kit.Repository, "deploy/examples", example+".yaml"))
-	must(t, err)
+	testkit.Must(t, err)
 	_, document, _ := strings.Cut(string(manifest), "\n---\n")
 	pod := &corev1.Pod{}
-	must(t, yaml.UnmarshalStrict([]byte(document), pod))
+	testkit.Must(t, yaml.UnmarshalStrict([]byte(document), pod))
 	pod.Namespace, pod.Name = namespace, name
 	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "efa", ResourceClaimName: &claim}}
 	for _, volume := range pod.Spec.Volumes {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -18,7 +19,7 @@ var onSimulatedCards = strings.NewReplacer(
 // hardwareChecklist runs the page's commands as one shell would, and looks for the lines below each.
 func (c *cluster) hardwareChecklist(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(c.Kit.Repository, "docs/hardware-check.md"))
-	must(t, err)
+	testkit.Must(t, err)
 	text := strings.ReplaceAll(onSimulatedCards.Replace(string(page)), "/tmp/", t.TempDir()+"/")
 	steps := regexp.MustCompile("(?m)^\\$ ((\\w+=)?.*)\n((?:[^$`].*\n)*)").FindAllStringSubmatch(text, -1)
 	if len(steps) == 0 {

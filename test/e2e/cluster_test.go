@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -46,19 +47,12 @@ type cluster struct {
 func newCluster(t *testing.T, l *lab.Lab) *cluster {
 	t.Helper()
 	machine, err := simulate.Lookup(l.Options.Machine)
-	must(t, err)
+	testkit.Must(t, err)
 	var limit unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
-	must(t, os.MkdirAll(libraries, 0o755))
-	must(t, os.MkdirAll("/opt/scratch", 0o755))
+	testkit.Must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	testkit.Must(t, os.MkdirAll(libraries, 0o755))
+	testkit.Must(t, os.MkdirAll("/opt/scratch", 0o755))
 	return &cluster{Lab: l, machine: machine, inherited: limit.Cur}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (c *cluster) install(t *testing.T, more ...string) {
@@ -133,7 +127,7 @@ func (c *cluster) expect(t *testing.T, pod *corev1.Pod, container string, want d
 	for _, name := range slices.Sorted(slices.Values(want.nodes)) {
 		// Root on the node may open it, so the container must get as far as root does.
 		node, err := probe.Examine("/dev/infiniband/" + name)
-		must(t, err)
+		testkit.Must(t, err)
 		nodes = append(nodes, node)
 	}
 	view := c.View(t, pod, container)
@@ -167,7 +161,7 @@ func (c *cluster) expectAfterRestart(t *testing.T, pod *corev1.Pod) {
 func (c *cluster) claimUID(t *testing.T, namespace, name string) string {
 	t.Helper()
 	claim, err := c.Client.ResourceV1().ResourceClaims(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	return string(claim.UID)
 }
 
@@ -179,9 +173,9 @@ func (c *cluster) stateFile(uid string) string {
 func (c *cluster) files(t *testing.T, uid string) []string {
 	t.Helper()
 	specs, err := filepath.Glob(lab.CDIDir + "/*" + uid + "*")
-	must(t, err)
+	testkit.Must(t, err)
 	state, err := filepath.Glob(c.stateFile(uid))
-	must(t, err)
+	testkit.Must(t, err)
 	return append(specs, state...)
 }
 
@@ -198,7 +192,7 @@ func (c *cluster) waitForFiles(t *testing.T, uid string, want []string) {
 func (c *cluster) patchDaemonSet(t *testing.T, patch string) {
 	t.Helper()
 	_, err := c.Client.AppsV1().DaemonSets(lab.DriverNamespace).Patch(t.Context(), "fabricwire-node", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 }
 
 // killDriver ends the driver with SIGKILL, and keeps it down until revive is called.
@@ -207,10 +201,10 @@ func (c *cluster) killDriver(t *testing.T) (revive func()) {
 	pod := c.WaitForDriver(t)
 	pid := c.PID(t, pod, lab.DriverContainer)
 	// Stopped, it cannot act on the kubelet's SIGTERM.
-	must(t, unix.Kill(pid, unix.SIGSTOP))
+	testkit.Must(t, unix.Kill(pid, unix.SIGSTOP))
 	c.patchDaemonSet(t, `{"spec": {"template": {"spec": {"nodeSelector": {"no-such-label": "x"}}}}}`)
 	c.WaitForPod(t, pod, "to be deleted", func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	must(t, unix.Kill(pid, unix.SIGKILL))
+	testkit.Must(t, unix.Kill(pid, unix.SIGKILL))
 	c.WaitFor(t, "the driver to go", func() error {
 		if pods := c.DriverPods(t); len(pods) > 0 {
 			return fmt.Errorf("pod %s is left", pods[0].Name)

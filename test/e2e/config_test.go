@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -81,7 +82,7 @@ func (c *cluster) runExample(t *testing.T, name string, nodes int) {
 	t.Helper()
 	ns := c.Namespace(t)
 	manifest, err := os.ReadFile(filepath.Join(c.Kit.Repository, "deploy/examples", name+".yaml"))
-	must(t, err)
+	testkit.Must(t, err)
 	c.LoadExampleImage(t)
 	c.Apply(t, ns, string(manifest))
 	pods, err := c.Client.CoreV1().Pods(ns).List(t.Context(), metav1.ListOptions{})

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func makeDemo(t *testing.T, variables ...string) *exec.Cmd {
@@ -50,9 +52,9 @@ func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
 	interrupt := func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
 	cmd.Cancel = interrupt
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
+	testkit.Must(t, err)
 	cmd.Stderr = os.Stderr
-	must(t, cmd.Start())
+	testkit.Must(t, cmd.Start())
 
 	lines := bufio.NewScanner(stdout)
 	for lines.Scan() && !strings.HasPrefix(lines.Text(), "export KUBECONFIG=") {
@@ -76,9 +78,9 @@ func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
 		}
 	}
 
-	must(t, interrupt())
+	testkit.Must(t, interrupt())
 	last, err := io.ReadAll(stdout)
-	must(t, err)
+	testkit.Must(t, err)
 	_ = cmd.Wait() // make reports the interrupt as a failure
 	if !strings.Contains(string(last), "The cluster is gone") {
 		t.Errorf("after Ctrl-C the demo printed %q", last)

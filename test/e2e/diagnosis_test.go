@@ -18,8 +18,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
-	"github.com/fabricwire/fabricwire/internal/finding/findingtest"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/output/finding/findingtest"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -70,16 +71,16 @@ func (c *cluster) doctorThroughExec(t *testing.T) {
 	doctor := []string{"fabricwire", "doctor", "--expect=max", "--output=json"}
 	sound, err := c.Exec(t, driver, lab.DriverContainer, doctor...)
 	parseOutcome(t, sound).expect(t, "", unsimulated...)
-	must(t, err)
+	testkit.Must(t, err)
 
 	// Only the driver's capability opens this log.
 	const log = "/var/log/cloud-init-output.log"
-	must(t, os.WriteFile(log, []byte("+ TOKEN=hunter2\nNo space left on device\nError: failed to install EFA packages, exiting\n"), 0o600))
-	must(t, os.Chmod(log, 0o600))
-	t.Cleanup(func() { must(t, os.Truncate(log, 0)) })
+	testkit.Must(t, os.WriteFile(log, []byte("+ TOKEN=hunter2\nNo space left on device\nError: failed to install EFA packages, exiting\n"), 0o600))
+	testkit.Must(t, os.Chmod(log, 0o600))
+	t.Cleanup(func() { testkit.Must(t, os.Truncate(log, 0)) })
 	spec := filepath.Join(lab.CDIDir, "standalone.json")
-	must(t, os.WriteFile(spec, []byte(`{"cdiVersion":"0.5.0","kind":"fabricwire.io/device","devices":[{"name":"all","containerEdits":{"deviceNodes":[{"path":"/dev/infiniband/uverbs99"}]}}]}`), 0o600))
-	t.Cleanup(func() { must(t, os.Remove(spec)) })
+	testkit.Must(t, os.WriteFile(spec, []byte(`{"cdiVersion":"0.5.0","kind":"fabricwire.io/device","devices":[{"name":"all","containerEdits":{"deviceNodes":[{"path":"/dev/infiniband/uverbs99"}]}}]}`), 0o600))
+	t.Cleanup(func() { testkit.Must(t, os.Remove(spec)) })
 	closeRival := listenAsRival(t)
 
 	live, err := c.Exec(t, driver, lab.DriverContainer, doctor...)
@@ -88,17 +89,17 @@ func (c *cluster) doctorThroughExec(t *testing.T) {
 		t.Error("doctor succeeded")
 	}
 	archive, err := c.Exec(t, driver, lab.DriverContainer, "fabricwire", "capture", "--expect=max")
-	must(t, err)
+	testkit.Must(t, err)
 	closeRival()
 	after, _ := c.Exec(t, driver, lab.DriverContainer, doctor...)
 	parseOutcome(t, after).expect(t, "efa-installer-failed stale-cdi-spec", unsimulated...)
 
 	// The replay runs as nobody, who cannot reach the test's own directories.
 	const dir = "/opt/replay"
-	must(t, os.MkdirAll(dir, 0o755))
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	testkit.Must(t, os.MkdirAll(dir, 0o755))
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	_, err = c.Try(t, archive, "tar", "xzf", "-", "-C", dir)
-	must(t, err)
+	testkit.Must(t, err)
 	c.Command(t, c.Kit.Fabricwire, "check", "--install", dir)
 	replay := exec.CommandContext(t.Context(), dir+"/fabricwire", "doctor", "--root", dir+"/fabricwire-capture", "--output=json")
 	replay.Dir, replay.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
@@ -112,10 +113,10 @@ func listenAsRival(t *testing.T) (closeRival func()) {
 	t.Helper()
 	const socket = "/var/lib/kubelet/device-plugins/aws-efa-device-plugin.sock"
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	must(t, err)
+	testkit.Must(t, err)
 	listener.SetUnlinkOnClose(false)
 	t.Cleanup(func() { _, _ = listener.Close(), os.Remove(socket) })
-	return func() { must(t, listener.Close()) }
+	return func() { testkit.Must(t, listener.Close()) }
 }
 
 func (c *cluster) doctorUnderDebug(t *testing.T) {
@@ -125,7 +126,7 @@ func (c *cluster) doctorUnderDebug(t *testing.T) {
 	c.Kubectl(t, "debug", "-n", ns, "node/"+lab.NodeName, "--profile=general", "--image="+lab.DriverImage, "--",
 		"fabricwire", "doctor", "--root", "/host", "--checks=runtime", "--output=json")
 	pods, err := c.Client.CoreV1().Pods(ns).List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	pod := c.WaitForPhase(t, &pods.Items[0], corev1.PodFailed)
 	o := parseOutcome(t, c.Logs(t, pod, pod.Spec.Containers[0].Name))
 	// Specs that the last test's pods left are stale against that sysfs.
@@ -138,12 +139,12 @@ func (c *cluster) doctorUnderDebug(t *testing.T) {
 func (c *cluster) scrape(t *testing.T, driver *corev1.Pod) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+driver.Status.PodIP+":9464/metrics", nil)
-	must(t, err)
+	testkit.Must(t, err)
 	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
-	must(t, err)
+	testkit.Must(t, err)
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	must(t, err)
+	testkit.Must(t, err)
 	return string(page)
 }
 
@@ -163,7 +164,7 @@ func (c *cluster) waitForMetrics(t *testing.T, driver *corev1.Pod, patterns ...s
 
 func (c *cluster) scrapeNamesHolder(t *testing.T) {
 	ns, nic, driver := c.Namespace(t), c.machine.NICs[16], c.WaitForDriver(t)
-	must(t, os.WriteFile(filepath.Join(lab.HardwareRoot, nic.SysPath(), "ports/1/hw_counters/tx_bytes"), []byte("4242\n"), 0o644))
+	testkit.Must(t, os.WriteFile(filepath.Join(lab.HardwareRoot, nic.SysPath(), "ports/1/hw_counters/tx_bytes"), []byte("4242\n"), 0o644))
 	sent := func(namespace, pod string) string {
 		return fmt.Sprintf(`port_transmit_bytes_total{device=%q,holder_namespace=%q,holder_pod=%q,port="1",type="efa"} 4242`, deviceName(nic), namespace, pod)
 	}

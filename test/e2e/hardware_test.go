@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -21,7 +22,7 @@ func (c *cluster) lostDevice(t *testing.T) {
 	pod := c.hold(t, ns, "holder", 1, at(*nic))
 	c.expectHolder(t, pod)
 
-	must(t, simulate.Remove(lab.HardwareRoot, *nic))
+	testkit.Must(t, simulate.Remove(lab.HardwareRoot, *nic))
 	c.WaitForDevices(t, 31)
 	devices := c.Devices(t)
 	i := slices.IndexFunc(devices, func(d resourcev1.Device) bool { return d.Name == deviceName(*nic) })
@@ -41,11 +42,11 @@ func (c *cluster) lostDevice(t *testing.T) {
 	c.DeletePods(t, all)
 
 	// It comes back under its neighbour's number, and the neighbour under its own.
-	must(t, simulate.Remove(lab.HardwareRoot, *neighbour))
+	testkit.Must(t, simulate.Remove(lab.HardwareRoot, *neighbour))
 	c.WaitForDevices(t, 30)
 	nic.Verbs, neighbour.Verbs = neighbour.Verbs, nic.Verbs
-	must(t, simulate.Add(lab.HardwareRoot, *neighbour))
-	must(t, simulate.Add(lab.HardwareRoot, *nic))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, *neighbour))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, *nic))
 	c.WaitForDevices(t, 32)
 	c.expectAfterRestart(t, pod)
 }
@@ -96,19 +97,19 @@ func (c *cluster) lateDevice(t *testing.T) {
 
 	var err error
 	c.machine, err = simulate.Lookup("c5n.18xlarge")
-	must(t, err)
+	testkit.Must(t, err)
 	nic := &c.machine.NICs[0]
 	c.machine.Name, nic.Device, nic.IBName = "z9q.metal", 0xefaf, "efa_0"
 	// All of sysfs comes first, and the node only once the driver has seen that it is missing.
 	staged := t.TempDir()
-	must(t, c.machine.Write(staged))
+	testkit.Must(t, c.machine.Write(staged))
 	c.Command(t, "cp", "--archive", staged+"/sys", lab.HardwareRoot)
-	must(t, os.Mkdir("/dev/infiniband", 0o755))
+	testkit.Must(t, os.Mkdir("/dev/infiniband", 0o755))
 	c.WaitForLine(t, func() string { return c.DriverLog(t) }, "devices=0 skipped=1")
 	c.Command(t, "cp", "--archive", staged+"/dev/infiniband/uverbs0", "/dev/infiniband")
 	c.expectHolder(t, pod)
 
-	must(t, simulate.Rename(lab.HardwareRoot, *nic, "rdmap0s31"))
+	testkit.Must(t, simulate.Rename(lab.HardwareRoot, *nic, "rdmap0s31"))
 	c.WaitFor(t, "the new name", func() error {
 		devices := c.Devices(t)
 		if len(devices) != 1 || devices[0].Name != deviceName(*nic) || ibNames(devices)[0] != "rdmap0s31" {
@@ -147,9 +148,9 @@ func (c *cluster) infiniBand(t *testing.T) {
 	t.Run("a card with only uverbs is served", func(t *testing.T) {
 		for _, pattern := range []string{"sys/class/infiniband_mad", "sys/class/misc/rdma_cm", "sys/class/net", "dev/infiniband/[ir]*", "dev/infiniband/umad*"} {
 			paths, err := filepath.Glob(filepath.Join(lab.HardwareRoot, pattern))
-			must(t, err)
+			testkit.Must(t, err)
 			for _, path := range paths {
-				must(t, os.RemoveAll(path))
+				testkit.Must(t, os.RemoveAll(path))
 			}
 		}
 		c.restartDriver(t)

@@ -16,6 +16,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -100,7 +101,7 @@ func (c *cluster) containerPerRequest(t *testing.T) {
 	for _, request := range []string{"left", "right"} {
 		c.expect(t, pod, request, c.dueTo(t, ns, claim, request))
 		metadata, err := c.Exec(t, pod, request, "sh", "-c", "cat /var/run/kubernetes.io/dra-device-attributes/*/rails/*/*")
-		must(t, err)
+		testkit.Must(t, err)
 		for _, result := range c.Allocated(t, ns, claim) {
 			if strings.Contains(metadata, result.Device) != (result.Request == request) {
 				t.Errorf("%s belongs to request %s, and the metadata of container %s is:\n%s", result.Device, result.Request, request, metadata)
@@ -193,11 +194,11 @@ func (c *cluster) forceDeletedPod(t *testing.T) {
 
 	// While its shim is stopped, nothing can end the container.
 	shim, err := strconv.Atoi(processStatus(t, c.PID(t, first, "main"))["PPid"])
-	must(t, err)
-	must(t, unix.Kill(shim, unix.SIGSTOP))
-	resume := sync.OnceFunc(func() { must(t, unix.Kill(shim, unix.SIGCONT)) })
+	testkit.Must(t, err)
+	testkit.Must(t, unix.Kill(shim, unix.SIGSTOP))
+	resume := sync.OnceFunc(func() { testkit.Must(t, unix.Kill(shim, unix.SIGCONT)) })
 	defer resume()
-	must(t, c.Client.CoreV1().Pods(ns).Delete(t.Context(), first.Name, *metav1.NewDeleteOptions(0)))
+	testkit.Must(t, c.Client.CoreV1().Pods(ns).Delete(t.Context(), first.Name, *metav1.NewDeleteOptions(0)))
 
 	second := c.hold(t, ns, "second", 1, at(nic))
 	c.WaitForEvent(t, ns, second.Name, "claim "+ns+"/first", "still holds "+deviceName(nic))
@@ -210,7 +211,7 @@ func (c *cluster) forceDeletedPod(t *testing.T) {
 func processStatus(t *testing.T, pid int) map[string]string {
 	t.Helper()
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	must(t, err)
+	testkit.Must(t, err)
 	status := map[string]string{}
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) > 1 {

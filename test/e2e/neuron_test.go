@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -41,7 +42,7 @@ func (c *cluster) expectNodes(t *testing.T, pod *corev1.Pod, paths ...string) {
 	var want []probe.Node
 	for _, path := range slices.Sorted(slices.Values(paths)) {
 		node, err := probe.Examine(path)
-		must(t, err)
+		testkit.Must(t, err)
 		want = append(want, node)
 	}
 	if got := c.View(t, pod, "main").Nodes; !slices.Equal(got, want) {
@@ -73,9 +74,9 @@ func (c *cluster) inferentia(t *testing.T) {
 	c.WaitUnschedulable(t, second)
 
 	// The module is loaded again, and gets another major.
-	must(t, simulate.RemoveNeuron(lab.HardwareRoot, 0))
+	testkit.Must(t, simulate.RemoveNeuron(lab.HardwareRoot, 0))
 	c.WaitForDevices(t, 0)
-	must(t, simulate.AddNeuron(lab.HardwareRoot, 0, simulate.NeuronMajor-1))
+	testkit.Must(t, simulate.AddNeuron(lab.HardwareRoot, 0, simulate.NeuronMajor-1))
 	c.WaitForDevices(t, 1)
 	c.RestartContainer(t, pod, "main")
 	c.expectNodes(t, pod, "/dev/neuron0")
@@ -119,14 +120,14 @@ func (c *cluster) neuronRivals(t *testing.T) {
 	}
 	for name, socket := range sockets {
 		listener, err := net.Listen("unix", socket)
-		must(t, err)
+		testkit.Must(t, err)
 		c.WaitForEvent(t, metav1.NamespaceDefault, lab.NodeName, "SecondAllocator", name, "withholds 16 devices")
 		for _, d := range c.WaitForDevices(t, len(c.machine.NICs)) {
 			if kind := *d.Attributes["type"].StringValue; kind != "efa" {
 				t.Errorf("beside %s, %s is still on offer", name, d.Name)
 			}
 		}
-		must(t, listener.Close())
+		testkit.Must(t, listener.Close())
 		c.WaitForDevices(t, len(c.machine.NICs)+c.machine.Neurons)
 	}
 }

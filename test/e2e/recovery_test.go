@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -29,9 +30,9 @@ func (c *cluster) driverKilled(t *testing.T) {
 	uid := c.claimUID(t, ns, "damaged")
 	files := c.files(t, uid)
 	for _, spec := range files[:len(files)-1] {
-		must(t, os.Remove(spec))
+		testkit.Must(t, os.Remove(spec))
 	}
-	must(t, os.Truncate(c.stateFile(uid), 40))
+	testkit.Must(t, os.Truncate(c.stateFile(uid), 40))
 
 	revive()
 	c.WaitForEvent(t, ns, holder.Name, "MemlockNotRaised")
@@ -64,7 +65,7 @@ func (c *cluster) specsDeleted(t *testing.T) {
 	files := c.files(t, uid)
 
 	for _, spec := range files[:len(files)-1] {
-		must(t, os.Remove(spec))
+		testkit.Must(t, os.Remove(spec))
 	}
 	c.waitForFiles(t, uid, files)
 	c.expectAfterRestart(t, pod)
@@ -82,7 +83,7 @@ func (c *cluster) specsDeleted(t *testing.T) {
 }
 
 func (c *cluster) slicesDeleted(t *testing.T) {
-	must(t, c.Client.ResourceV1().ResourceSlices().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	testkit.Must(t, c.Client.ResourceV1().ResourceSlices().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	c.WaitForDevices(t, len(c.machine.NICs))
 }
 
@@ -112,8 +113,8 @@ func (c *cluster) kubeletRestart(t *testing.T) {
 		uid, pid := c.claimUID(t, ns, "forgotten"), c.PID(t, pod, "main")
 		c.expectLog(t, registered, func() {
 			c.Kubelet.Kill()
-			must(t, os.Remove(filepath.Join(c.Options.KubeletDir, "dra_manager_state")))
-			must(t, c.Client.CoreV1().Pods(ns).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+			testkit.Must(t, os.Remove(filepath.Join(c.Options.KubeletDir, "dra_manager_state")))
+			testkit.Must(t, c.Client.CoreV1().Pods(ns).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
 			c.Kubectl(t, "delete", "resourceclaim", "--namespace", ns, "forgotten")
 			c.Kubelet.Start(t)
 		})

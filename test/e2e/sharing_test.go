@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -20,7 +21,7 @@ import (
 func (c *cluster) documented(t *testing.T, page, line string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(c.Kit.Repository, "docs", page))
-	must(t, err)
+	testkit.Must(t, err)
 	for _, rest := range strings.Split(string(text), "```yaml\n")[1:] {
 		if block, _, _ := strings.Cut(rest, "```"); strings.Contains(block, line+"\n") {
 			return block

@@ -14,13 +14,14 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
 func (c *cluster) currentClaim(t *testing.T, namespace, name string) *resourcev1.ResourceClaim {
 	t.Helper()
 	claim, err := c.Client.ResourceV1().ResourceClaims(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	return claim
 }
 
@@ -58,10 +59,10 @@ func (c *cluster) claimStatus(t *testing.T) {
 	c.expectHolder(t, pod)
 	t.Run("a driver writes only its own entries", func(t *testing.T) { c.statusPolicy(t, ns, pod.Name) })
 
-	must(t, simulate.Remove(lab.HardwareRoot, *nic))
+	testkit.Must(t, simulate.Remove(lab.HardwareRoot, *nic))
 	c.waitForStatus(t, ns, pod.Name, deviceName(*nic)+" DeviceUnusable")
 	nic.IBName = "renamed"
-	must(t, simulate.Add(lab.HardwareRoot, *nic))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, *nic))
 	c.waitForStatus(t, ns, pod.Name, preparedStatus(*nic))
 
 	c.DeletePods(t, pod)
@@ -74,7 +75,7 @@ func (c *cluster) statusPolicy(t *testing.T, ns, own string) {
 	type change = func(*resourcev1.ResourceClaimStatus)
 	as := func(tokenFlags ...string) func(claim string, edit change) func() error {
 		config, err := clientcmd.BuildConfigFromFlags("", c.KubeconfigFor(t, lab.DriverNamespace, "fabricwire-node", tokenFlags...))
-		must(t, err)
+		testkit.Must(t, err)
 		claims := kubernetes.NewForConfigOrDie(config).ResourceV1().ResourceClaims(ns)
 		return func(name string, edit change) func() error {
 			return func() error {
@@ -87,7 +88,7 @@ func (c *cluster) statusPolicy(t *testing.T, ns, own string) {
 	}
 	driver := as("--bound-object-kind=Pod", "--bound-object-name="+c.WaitForDriver(t).Name)
 	erase := func(s *resourcev1.ResourceClaimStatus) { s.Devices = nil }
-	must(t, driver(own, erase)())
+	testkit.Must(t, driver(own, erase)())
 
 	// From 1.36 the API server refuses some of these itself, before the policy is asked.
 	refused := func(byPolicy string, attempt func() error) {
@@ -120,7 +121,7 @@ func (c *cluster) statusPolicy(t *testing.T, ns, own string) {
 	}
 	admin := c.Client.ResourceV1().ResourceClaims(ns)
 	store := func(devices []resourcev1.AllocatedDeviceStatus) {
-		must(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		testkit.Must(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			claim := c.currentClaim(t, ns, mixed.Name)
 			claim.Status = resourcev1.ResourceClaimStatus{Allocation: allocation, Devices: devices}
 			_, err := admin.UpdateStatus(t.Context(), claim, metav1.UpdateOptions{})
@@ -136,12 +137,12 @@ func (c *cluster) statusPolicy(t *testing.T, ns, own string) {
 	c.expectRefusal(t, notOwn, driver(mixed.Name, add(1)))
 	store(entries[:2])
 	refused(notOwn, driver(mixed.Name, erase))
-	must(t, driver(mixed.Name, add(2))())
+	testkit.Must(t, driver(mixed.Name, add(2))())
 
 	// Others patch claims in JSON, which must leave the driver's data byte for byte as it was.
 	before := c.currentClaim(t, ns, own).Status.Devices[0].Data.Raw
 	patched, err := admin.Patch(t.Context(), own, types.MergePatchType, []byte(`{"status": {}}`), metav1.PatchOptions{DryRun: dryRun}, "status")
-	must(t, err)
+	testkit.Must(t, err)
 	if after := patched.Status.Devices[0].Data.Raw; string(after) != string(before) {
 		t.Errorf("a patch turns the data %s into %s", before, after)
 	}

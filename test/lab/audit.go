@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 const (
@@ -27,7 +29,7 @@ func (l *Lab) auditFlags(t T) []string {
 		return nil
 	}
 	const path = stateDir + "/audit-policy.yaml"
-	must(t, writeFile(path, []byte(auditPolicy)))
+	testkit.Must(t, writeFile(path, []byte(auditPolicy)))
 	return []string{"--audit-policy-file=" + path, "--audit-log-path=" + auditLog}
 }
 
@@ -61,7 +63,7 @@ func (r APIRequest) Node() string {
 func (l *Lab) Requests(t T, serviceAccount string) (requests []APIRequest) {
 	t.Helper()
 	log, err := os.ReadFile(auditLog)
-	must(t, err)
+	testkit.Must(t, err)
 	for line := range bytes.Lines(log) {
 		var event struct {
 			Verb, RequestURI string
@@ -71,7 +73,7 @@ func (l *Lab) Requests(t T, serviceAccount string) (requests []APIRequest) {
 		if !bytes.HasSuffix(line, []byte("\n")) {
 			break // It is still being written.
 		}
-		must(t, json.Unmarshal(line, &event))
+		testkit.Must(t, json.Unmarshal(line, &event))
 		if event.User.Username == "system:serviceaccount:"+DriverNamespace+":"+serviceAccount {
 			requests = append(requests, APIRequest{event.Verb, event.ObjectRef.Resource, event.ObjectRef.Name, event.RequestURI})
 		}

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // ControllerCommand runs the controller outside a pod, with the installed chart's arguments, RBAC and policy.
@@ -11,7 +13,7 @@ func (l *Lab) ControllerCommand(t T) []string {
 	t.Helper()
 	const name = Release + "-controller"
 	deployment, err := l.Client.AppsV1().Deployments(DriverNamespace).Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	return slices.Concat([]string{l.Kit.Fabricwire}, deployment.Spec.Template.Spec.Containers[0].Args,
 		[]string{"--kubeconfig", l.KubeconfigFor(t, DriverNamespace, name), "--listen="})
 }

@@ -15,6 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 const (
@@ -35,12 +37,12 @@ func (l *Lab) startAPIServer(t T) {
 	}
 	var err error
 	l.Config, err = clientcmd.BuildConfigFromFlags("", Kubeconfig)
-	must(t, err)
+	testkit.Must(t, err)
 	l.Config.QPS = -1
 	l.Client, err = kubernetes.NewForConfig(l.Config)
-	must(t, err)
+	testkit.Must(t, err)
 	l.dynamic, err = dynamic.NewForConfig(l.Config)
-	must(t, err)
+	testkit.Must(t, err)
 
 	l.Etcd = l.startComponent(t, nil, "etcd", "--data-dir="+stateDir+"/etcd", "--log-level=warn",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
@@ -85,12 +87,12 @@ func writeCredentials(t T) {
 	t.Helper()
 	addresses := []net.IP{net.ParseIP(NodeIP), net.ParseIP(serviceIP)}
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", addresses, []string{"kubernetes.default.svc"})
-	must(t, err)
+	testkit.Must(t, err)
 	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	must(t, err)
-	must(t, writeFile(certFile, certificate))
-	must(t, writeFile(keyFile, key))
-	must(t, writeFile(signingKeyFile, signingKey))
+	testkit.Must(t, err)
+	testkit.Must(t, writeFile(certFile, certificate))
+	testkit.Must(t, writeFile(keyFile, key))
+	testkit.Must(t, writeFile(signingKeyFile, signingKey))
 
 	var tokens []byte
 	for _, user := range []struct{ name, group, kubeconfig string }{
@@ -102,14 +104,14 @@ func writeCredentials(t T) {
 		tokens = fmt.Appendf(tokens, "%s,%s,%[2]s,%s\n", token, user.name, user.group)
 		writeKubeconfig(t, user.kubeconfig, token)
 	}
-	must(t, writeFile(tokenFile, tokens))
+	testkit.Must(t, writeFile(tokenFile, tokens))
 }
 
 func writeKubeconfig(t T, path, token string) {
 	t.Helper()
 	authority, err := os.ReadFile(certFile)
-	must(t, err)
-	must(t, clientcmd.WriteToFile(clientcmdapi.Config{
+	testkit.Must(t, err)
+	testkit.Must(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"lab": {Server: "https://127.0.0.1:443", CertificateAuthorityData: authority}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"lab": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},

@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Where the chart goes, and what it names there.
@@ -26,7 +28,7 @@ const (
 // Each of values is a YAML document, merged over the last; those of an earlier call are forgotten.
 func (l *Lab) Install(t T, values ...string) {
 	t.Helper()
-	must(t, l.Helm(t, values))
+	testkit.Must(t, l.Helm(t, values))
 	if !l.Options.ControlPlaneOnly {
 		l.WaitForDriver(t)
 	}
@@ -53,7 +55,7 @@ node:
 		"--namespace", DriverNamespace, "--reset-values", "--force-conflicts", "--disable-openapi-validation"}
 	for i, document := range append([]string{base}, values...) {
 		path := fmt.Sprintf("%s/values-%d.yaml", stateDir, i)
-		must(t, os.WriteFile(path, []byte(document), 0o644))
+		testkit.Must(t, os.WriteFile(path, []byte(document), 0o644))
 		args = append(args, "--values", path)
 	}
 	_, err := l.Try(t, "", "helm", append(args, flags...)...)
@@ -94,7 +96,7 @@ func rollingOut(set appsv1.DaemonSet) bool {
 func (l *Lab) DriverPods(t T) []*corev1.Pod {
 	t.Helper()
 	list, err := l.Client.CoreV1().Pods(DriverNamespace).List(t.Context(), metav1.ListOptions{LabelSelector: driverSelector})
-	must(t, err)
+	testkit.Must(t, err)
 	var pods []*corev1.Pod
 	for i := range list.Items {
 		pods = append(pods, &list.Items[i])
@@ -117,7 +119,7 @@ func (l *Lab) DriverLog(t T) string {
 func (l *Lab) Devices(t T) []resourcev1.Device {
 	t.Helper()
 	list, err := l.Client.ResourceV1().ResourceSlices().List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	var devices []resourcev1.Device
 	for _, slice := range list.Items {
 		devices = append(devices, slice.Spec.Devices...)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Export is what another machine needs to be the lab's node.
@@ -26,11 +28,11 @@ func (l *Lab) ExportNode(t T, address string, images ...Image) Export {
 	l.Containerd.Kill()
 
 	kubeconfig, err := os.ReadFile(kubeletKubeconfig)
-	must(t, err)
-	must(t, writeFile(kubeletKubeconfig, bytes.ReplaceAll(kubeconfig, []byte("//127.0.0.1:"), []byte("//"+NodeIP+":"))))
+	testkit.Must(t, err)
+	testkit.Must(t, writeFile(kubeletKubeconfig, bytes.ReplaceAll(kubeconfig, []byte("//127.0.0.1:"), []byte("//"+NodeIP+":"))))
 	kubelet := l.configureKubelet(t, address)
 	kubeletFiles, err := filepath.Glob(stateDir + "/kubelet.*")
-	must(t, err)
+	testkit.Must(t, err)
 	return Export{
 		Paths:      append(kubeletFiles, "/var/lib/containerd", ContainerdConfig, cniConfigDir, certFile, keyFile),
 		Containerd: l.Containerd.command,

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab/filecap"
 )
 
@@ -83,13 +84,13 @@ func (l *Lab) loadStandardImages(t T) {
 func (l *Lab) LoadImage(t T, image Image) {
 	t.Helper()
 	archive, err := image.Archive()
-	must(t, err)
+	testkit.Must(t, err)
 	args := []string{"--namespace=k8s.io", "images", "import"}
 	if l.Options.Containerd != "1.7" {
 		args = append(args, "--local")
 	}
 	_, err = l.Try(t, string(archive), "ctr", append(args, "-")...)
-	must(t, err)
+	testkit.Must(t, err)
 }
 
 // Archive returns the image in the format of `docker save`.

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Fixed names inside every lab.
@@ -108,9 +110,9 @@ type Lab struct {
 func Start(t T, kit Kit, opts Options) *Lab {
 	t.Helper()
 	l := &Lab{Options: opts.withDefaults(), Kit: kit}
-	must(t, os.Setenv("PATH", strings.Join(kit.Path, ":")+":"+os.Getenv("PATH")))
-	must(t, os.Setenv("HOME", stateDir))
-	must(t, os.Setenv("KUBECONFIG", Kubeconfig))
+	testkit.Must(t, os.Setenv("PATH", strings.Join(kit.Path, ":")+":"+os.Getenv("PATH")))
+	testkit.Must(t, os.Setenv("HOME", stateDir))
+	testkit.Must(t, os.Setenv("KUBECONFIG", Kubeconfig))
 	t.Cleanup(func() {
 		for _, p := range slices.Backward(l.processes) {
 			if t.Failed() {
@@ -192,14 +194,7 @@ func (l *Lab) Kubectl(t T, args ...string) string {
 func (l *Lab) Apply(t T, namespace, manifest string) {
 	t.Helper()
 	_, err := l.Try(t, manifest, "kubectl", "apply", "--server-side", "--namespace="+namespace, "--filename=-")
-	must(t, err)
-}
-
-func must(t T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
+	testkit.Must(t, err)
 }
 
 func tail(text string, n int) string {

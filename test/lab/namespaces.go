@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Namespace returns a new namespace that enforces the restricted Pod Security Standard. When t ends, its pods
@@ -55,7 +57,7 @@ func (l *Lab) ensureNamespace(t T, name, level string) {
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}},
 	} {
 		if err := l.TryCreate(t, object); !apierrors.IsAlreadyExists(err) {
-			must(t, err)
+			testkit.Must(t, err)
 		}
 	}
 }
@@ -65,13 +67,13 @@ func (l *Lab) empty(t T, namespace string) {
 	ctx, all := context.WithoutCancel(t.Context()), metav1.ListOptions{}
 	pods, claims := l.Client.CoreV1().Pods(namespace), l.Client.ResourceV1().ResourceClaims(namespace)
 	// Deleting the namespace keeps controllers from replacing pods, but starts only after 5 s.
-	must(t, l.Client.CoreV1().Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}))
+	testkit.Must(t, l.Client.CoreV1().Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}))
 	deletion := metav1.DeleteOptions{}
 	if l.Options.ControlPlaneOnly {
 		deletion.GracePeriodSeconds = new(int64(0))
 	}
-	must(t, pods.DeleteCollection(ctx, deletion, all))
-	must(t, claims.DeleteCollection(ctx, metav1.DeleteOptions{}, all))
+	testkit.Must(t, pods.DeleteCollection(ctx, deletion, all))
+	testkit.Must(t, claims.DeleteCollection(ctx, metav1.DeleteOptions{}, all))
 	l.WaitFor(t, "namespace "+namespace+" to empty", func() error {
 		if left, err := pods.List(ctx, all); err != nil || len(left.Items) > 0 {
 			return cmp.Or(err, fmt.Errorf("%d pods are left", len(left.Items)))
@@ -87,7 +89,7 @@ func (l *Lab) empty(t T, namespace string) {
 func (l *Lab) Create(t T, objects ...runtime.Object) {
 	t.Helper()
 	for _, object := range objects {
-		must(t, l.TryCreate(t, object))
+		testkit.Must(t, l.TryCreate(t, object))
 	}
 }
 
@@ -129,7 +131,7 @@ func (l *Lab) Describe(t T, namespace string) {
 func (l *Lab) Events(t T, namespace, object string) string {
 	t.Helper()
 	events, err := l.Client.CoreV1().Events(namespace).List(context.WithoutCancel(t.Context()), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	var lines strings.Builder
 	for _, event := range events.Items {
 		if object == "" || event.InvolvedObject.Name == object {

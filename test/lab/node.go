@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
 
@@ -31,13 +32,13 @@ const cniConfigDir = stateDir + "/cni"
 func (l *Lab) writeConfig(t T, name, path string) {
 	t.Helper()
 	source, err := template.ParseFS(configFiles, "config/"+name)
-	must(t, err)
+	testkit.Must(t, err)
 	var content bytes.Buffer
-	must(t, source.Execute(&content, struct {
+	testkit.Must(t, source.Execute(&content, struct {
 		Options
 		Sandbox, CNI, CNIConfig string
 	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir}))
-	must(t, writeFile(path, content.Bytes()))
+	testkit.Must(t, writeFile(path, content.Bytes()))
 }
 
 func (l *Lab) startContainerd(t T) {
@@ -87,12 +88,12 @@ func (l *Lab) configureKubelet(t T, address string) []string {
 	const config = stateDir + "/kubelet.yaml"
 	// A drop-in directory will not do: the kubelet turns empty lists back into their defaults when it merges one.
 	base, err := configFiles.ReadFile("config/kubelet.yaml")
-	must(t, err)
+	testkit.Must(t, err)
 	var fields map[string]json.RawMessage
-	must(t, yaml.Unmarshal(append(base, l.Options.KubeletConfig...), &fields))
+	testkit.Must(t, yaml.Unmarshal(append(base, l.Options.KubeletConfig...), &fields))
 	merged, err := yaml.Marshal(fields)
-	must(t, err)
-	must(t, writeFile(config, merged))
+	testkit.Must(t, err)
+	testkit.Must(t, writeFile(config, merged))
 	// The first gate makes the kubelet carry on when it may not raise its own limits.
 	gates := []string{"KubeletInUserNamespace=true"}
 	if l.Options.Kubernetes == "1.34" {
@@ -135,19 +136,19 @@ func (l *Lab) SetMachine(t T, name string) simulate.Machine {
 	t.Helper()
 	// sys itself stays, since the driver has it mounted.
 	sys := filepath.Join(HardwareRoot, "sys")
-	must(t, os.MkdirAll(sys, 0o755))
+	testkit.Must(t, os.MkdirAll(sys, 0o755))
 	contents, err := filepath.Glob(sys + "/*")
 	neurons, globErr := filepath.Glob(HardwareRoot + "/dev/neuron*")
-	must(t, errors.Join(err, globErr))
+	testkit.Must(t, errors.Join(err, globErr))
 	for _, path := range append(append(contents, neurons...), HardwareRoot+"/dev/infiniband") {
-		must(t, os.RemoveAll(path))
+		testkit.Must(t, os.RemoveAll(path))
 	}
 	if name == "" {
 		return simulate.Machine{}
 	}
 	machine, err := simulate.Lookup(name)
-	must(t, err)
-	must(t, machine.Write(HardwareRoot))
+	testkit.Must(t, err)
+	testkit.Must(t, machine.Write(HardwareRoot))
 	return machine
 }
 
@@ -156,11 +157,11 @@ func (l *Lab) SetMachine(t T, name string) simulate.Machine {
 func MemlockCeiling(t T) uint64 {
 	t.Helper()
 	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	must(t, unix.Capget(&header, &sets[0]))
+	testkit.Must(t, unix.Capget(&header, &sets[0]))
 	if sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0 {
 		return probe.Unlimited
 	}
 	var limit unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	testkit.Must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
 	return limit.Max
 }

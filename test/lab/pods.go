@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
 
@@ -101,14 +102,14 @@ func (l *Lab) PID(t T, pod *corev1.Pod, container string) (pid int) {
 // KillContainer kills a container's main process, and leaves the rest to the kubelet.
 func (l *Lab) KillContainer(t T, pod *corev1.Pod, container string) {
 	t.Helper()
-	must(t, unix.Kill(l.PID(t, pod, container), unix.SIGKILL))
+	testkit.Must(t, unix.Kill(l.PID(t, pod, container), unix.SIGKILL))
 }
 
 // RestartContainer kills a container and waits until the kubelet has started it again.
 func (l *Lab) RestartContainer(t T, pod *corev1.Pod, container string) {
 	t.Helper()
 	old := l.PID(t, pod, container)
-	must(t, unix.Kill(old, unix.SIGKILL))
+	testkit.Must(t, unix.Kill(old, unix.SIGKILL))
 	l.WaitFor(t, "container "+container+" to restart", func() error {
 		if l.PID(t, pod, container) == old {
 			return errors.New("the killed process is still there")
@@ -121,7 +122,7 @@ func (l *Lab) RestartContainer(t T, pod *corev1.Pod, container string) {
 func (l *Lab) DeletePods(t T, pods ...*corev1.Pod) {
 	t.Helper()
 	for _, pod := range pods {
-		must(t, l.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
+		testkit.Must(t, l.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
 	}
 	for _, pod := range pods {
 		l.WaitFor(t, "pod "+pod.Name+" to go", func() error {

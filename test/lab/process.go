@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Process is a program that runs on the node, such as the kubelet.
@@ -61,9 +63,9 @@ func (p *Process) awaitReady(t T) {
 
 func (p *Process) launch(t T) {
 	t.Helper()
-	must(t, os.MkdirAll(logDir, 0o755))
+	testkit.Must(t, os.MkdirAll(logDir, 0o755))
 	log, err := os.OpenFile(p.logPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
-	must(t, err)
+	testkit.Must(t, err)
 	defer log.Close()
 	// The program may outlive the subtest that restarts it.
 	cmd := exec.CommandContext(context.Background(), p.command[0], p.command[1:]...)
@@ -71,7 +73,7 @@ func (p *Process) launch(t T) {
 	if strings.HasPrefix(p.name, "kube") {
 		cmd.Env = append(os.Environ(), "GOGC=300") // A lab is short of processors, not of memory.
 	}
-	must(t, cmd.Start())
+	testkit.Must(t, cmd.Start())
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait()

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // Run gives a top-level test a lab of its own, which its subtests share. It runs the test again inside the
@@ -23,7 +25,7 @@ func Run(t *testing.T, opts Options, body func(t *testing.T, l *Lab)) {
 		t.Skip("starts a cluster")
 	}
 	kit, err := Prepare(t.Context(), opts)
-	must(t, err)
+	testkit.Must(t, err)
 
 	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
 	if _, subtests, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {

@@ -14,22 +14,16 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
 const dir = "../../deploy/monitoring/"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, name string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(name)
-	must(t, err)
+	testkit.Must(t, err)
 	return data
 }
 
@@ -60,7 +54,7 @@ mv all/usr/bin/promtool .; rm -r all apt *.deb`
 		}
 		return nil
 	})
-	must(t, err)
+	testkit.Must(t, err)
 	return filepath.Join(unpacked, "promtool")
 }
 
@@ -78,7 +72,7 @@ func TestDashboardQueriesAreValid(t *testing.T) {
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	must(t, json.Unmarshal(read(t, dir+"dashboard.json"), &dashboard))
+	testkit.Must(t, json.Unmarshal(read(t, dir+"dashboard.json"), &dashboard))
 	rules, queries := "groups:\n- name: dashboard\n  rules:\n", 0
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
@@ -87,7 +81,7 @@ func TestDashboardQueriesAreValid(t *testing.T) {
 		}
 	}
 	file := filepath.Join(t.TempDir(), "rules.yaml")
-	must(t, os.WriteFile(file, []byte(rules), 0o600))
+	testkit.Must(t, os.WriteFile(file, []byte(rules), 0o600))
 	if out := run(t, promtool(t), "check", "rules", file); queries == 0 || !strings.Contains(out, fmt.Sprint(queries, " rules found")) {
 		t.Errorf("%d queries: %s", queries, out)
 	}
@@ -95,7 +89,7 @@ func TestDashboardQueriesAreValid(t *testing.T) {
 
 func TestTheChartShipsTheSameFiles(t *testing.T) {
 	tools, err := lab.Tool(t.Context(), "helm")
-	must(t, err)
+	testkit.Must(t, err)
 	rendered := run(t, filepath.Join(tools, "helm"), "template", "fabricwire", "../../deploy/helm/fabricwire", "--kube-version=1.37.0", "--show-only=templates/monitoring.yaml",
 		"--set=image.repository=lab.invalid/fabricwire", "--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.release=stack")
 	type object struct {
@@ -107,15 +101,15 @@ func TestTheChartShipsTheSameFiles(t *testing.T) {
 	objects := map[string]object{}
 	for document := range strings.SplitSeq(rendered, "\n---\n") {
 		var o object
-		must(t, yaml.Unmarshal([]byte(document), &o))
+		testkit.Must(t, yaml.Unmarshal([]byte(document), &o))
 		objects[o.Kind] = o
 		if o.Metadata.Labels["release"] != "stack" {
 			t.Errorf("the %s lacks monitoring.labels", o.Kind)
 		}
 	}
 	var monitor, rules object
-	must(t, yaml.Unmarshal(read(t, dir+"podmonitor.yaml"), &monitor))
-	must(t, yaml.Unmarshal(read(t, dir+"alerts.yaml"), &rules.Spec))
+	testkit.Must(t, yaml.Unmarshal(read(t, dir+"podmonitor.yaml"), &monitor))
+	testkit.Must(t, yaml.Unmarshal(read(t, dir+"alerts.yaml"), &rules.Spec))
 	if !reflect.DeepEqual(objects["PodMonitor"].Spec, monitor.Spec) || !reflect.DeepEqual(objects["PrometheusRule"].Spec, rules.Spec) {
 		t.Errorf("the chart's PodMonitor or rules differ from the files:\n%s", rendered)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -83,7 +84,7 @@ func (c cluster) fleet(t *testing.T) {
 	// Every node loses its devices, as under a bad roll-out.
 	lost := time.Now()
 	for _, name := range names {
-		must(t, c.Client.ResourceV1().ResourceSlices().Delete(t.Context(), name, metav1.DeleteOptions{}))
+		testkit.Must(t, c.Client.ResourceV1().ResourceSlices().Delete(t.Context(), name, metav1.DeleteOptions{}))
 	}
 	c.WaitForEvent(t, metav1.NamespaceDefault, "", "FabricTaintAdded")
 	if waited := time.Since(lost); waited < retaintAfter {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -27,7 +28,7 @@ func (c cluster) pluginCannotStart(t *testing.T) {
 		{"node: {securityContext: {runAsNonRoot: true, runAsUser: 0}}", "runAsUser breaks non-root policy"},
 		{"node: {securityContext: {runAsUser: 1000, capabilities: {drop: [ALL]}}}", "permission denied"},
 	} {
-		must(t, c.Helm(t, []string{values, fault.values}))
+		testkit.Must(t, c.Helm(t, []string{values, fault.values}))
 		if i == 0 {
 			security("privileged")
 		}
@@ -46,9 +47,9 @@ Error: failed to install EFA packages, exiting
 `
 
 func (c cluster) installerFailed(t *testing.T) {
-	must(t, os.WriteFile("/var/log/cloud-init-output.log", []byte(installerLog), 0o640))
+	testkit.Must(t, os.WriteFile("/var/log/cloud-init-output.log", []byte(installerLog), 0o640))
 	for _, nic := range nics(t) {
-		must(t, simulate.Remove(lab.HardwareRoot, nic),
+		testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic),
 			os.Remove(filepath.Join(lab.HardwareRoot, "sys/bus/pci/devices", nic.Address, "driver")))
 	}
 	// This securityContext is the one under which other plugins cannot start.
@@ -60,28 +61,28 @@ func (c cluster) installerFailed(t *testing.T) {
 	namespace := c.Namespace(t)
 	job, plain := c.job(t, namespace, "job", 0), lab.Pod(namespace, "plain")
 	c.Create(t, plain)
-	must(t, contains(c.WaitUnschedulable(t, plain), "untolerated taint"))
+	testkit.Must(t, contains(c.WaitUnschedulable(t, plain), "untolerated taint"))
 	c.waitExplained(t, job, "is closed by the taint "+gateTaint, "the disk was full")
 
 	plugins := t.TempDir()
-	must(t, os.Symlink(c.Kit.Fabricwire, filepath.Join(plugins, "kubectl-fabricwire")))
+	testkit.Must(t, os.Symlink(c.Kit.Fabricwire, filepath.Join(plugins, "kubectl-fabricwire")))
 	t.Setenv("PATH", plugins+":"+os.Getenv("PATH"))
 	table, err := c.Try(t, "", "kubectl", "fabricwire")
 	t.Log(table)
-	must(t, contains(table, cause...), contains(strings.Join(strings.Fields(table), " "), "lab-node NotReady,Tainted 4 4 0 0"),
+	testkit.Must(t, contains(table, cause...), contains(strings.Join(strings.Fields(table), " "), "lab-node NotReady,Tainted 4 4 0 0"),
 		contains(fmt.Sprint(err), "exit status 1"))
 	findings, _ := c.Exec(t, c.WaitForDriver(t), lab.DriverContainer, "fabricwire", "doctor")
-	must(t, contains(findings, cause...))
+	testkit.Must(t, contains(findings, cause...))
 
 	last := len(nics(t)) - 1
 	for _, nic := range nics(t)[:last] {
-		must(t, simulate.Add(lab.HardwareRoot, nic))
+		testkit.Must(t, simulate.Add(lab.HardwareRoot, nic))
 	}
 	c.waitNotReady(t, lab.NodeName, "DriverNotBound", "3 healthy devices, 4 expected", nics(t)[last].Address)
 	if !tainted(c.node(t, lab.NodeName)) {
 		t.Fatal("the node was opened with 3 of its 4 devices")
 	}
-	must(t, simulate.Add(lab.HardwareRoot, nics(t)[last]))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, nics(t)[last]))
 	c.waitOpen(t, lab.NodeName)
 	if nodes := c.View(t, job, "main").Nodes; len(nodes) != 4 {
 		t.Errorf("the job has %v", nodes)
@@ -100,7 +101,7 @@ func (c cluster) installerFailed(t *testing.T) {
 func (c cluster) startStrayPlugin(t *testing.T) func(*testing.T) {
 	const name, dir = "stray", "/run/stray"
 	c.Create(t, fakeNode(name, "4"))
-	must(t, os.MkdirAll(dir+"/plugins_registry", 0o755))
+	testkit.Must(t, os.MkdirAll(dir+"/plugins_registry", 0o755))
 	c.Spawn(t, name, c.Kit.Fabricwire, "node", "--node-name", name, "--simulate", machine,
 		"--kubelet-dir", dir, "--cdi-dir", dir+"/cdi", "--nri-socket=")
 	return func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -35,7 +36,7 @@ func (c cluster) lostDeviceIsTainted(t *testing.T) {
 	nic := nics(t)[slices.IndexFunc(nics(t), func(nic simulate.NIC) bool { return deviceName(nic) == held })]
 	c.waitHealth(t, holder, corev1.ResourceHealthStatusHealthy)
 
-	must(t, simulate.Remove(lab.HardwareRoot, nic))
+	testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic))
 	c.waitHealth(t, holder, corev1.ResourceHealthStatusUnhealthy)
 	c.WaitForDevices(t, 3)
 	devices := c.Devices(t)
@@ -44,7 +45,7 @@ func (c cluster) lostDeviceIsTainted(t *testing.T) {
 		t.Fatalf("%s was withdrawn", held)
 	}
 	taint := devices[i].Taints[0]
-	must(t, contains(fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect), "fabricwire.io/unhealthy=uverbs-missing:NoSchedule"))
+	testkit.Must(t, contains(fmt.Sprintf("%s=%s:%s", taint.Key, taint.Value, taint.Effect), "fabricwire.io/unhealthy=uverbs-missing:NoSchedule"))
 	c.waitNotReady(t, lab.NodeName, "UverbsMissing", nic.Address)
 	if tainted(c.node(t, lab.NodeName)) {
 		t.Error("the node was tainted again, which nobody opted into")
@@ -55,7 +56,7 @@ func (c cluster) lostDeviceIsTainted(t *testing.T) {
 	all := c.job(t, namespace, "all", 0)
 	c.WaitUnschedulable(t, all)
 	c.waitExplained(t, all, "has 3 free of the 4 needed: 4 published, 1 unhealthy")
-	must(t, simulate.Add(lab.HardwareRoot, nic))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, nic))
 	if nodes := c.View(t, all, "main").Nodes; len(nodes) != 4 {
 		t.Errorf("the claim for all has %v", nodes)
 	}
@@ -64,7 +65,7 @@ func (c cluster) lostDeviceIsTainted(t *testing.T) {
 func (c cluster) lostDeviceIsWithdrawn(t *testing.T) {
 	c.WaitForDevices(t, 4)
 	namespace, nic := c.Namespace(t), nics(t)[1]
-	must(t, simulate.Remove(lab.HardwareRoot, nic))
+	testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic))
 	c.WaitFor(t, "the device to be withdrawn", func() error {
 		if devices := c.Devices(t); len(devices) != 3 || slices.ContainsFunc(devices, func(d resourcev1.Device) bool { return d.Name == deviceName(nic) }) {
 			return fmt.Errorf("%d devices are published", len(devices))
@@ -80,7 +81,7 @@ func (c cluster) lostDeviceIsWithdrawn(t *testing.T) {
 	c.waitExplained(t, all, "FailedPrepareDynamicResources", "asks for all devices but got 3 of 4", deviceName(nic))
 
 	c.DeletePods(t, all)
-	must(t, simulate.Add(lab.HardwareRoot, nic))
+	testkit.Must(t, simulate.Add(lab.HardwareRoot, nic))
 	c.WaitForDevices(t, 4)
 	if nodes := c.View(t, c.job(t, namespace, "again", 0), "main").Nodes; len(nodes) != 4 {
 		t.Errorf("after the repair, the claim for all has %v", nodes)
@@ -90,11 +91,11 @@ func (c cluster) lostDeviceIsWithdrawn(t *testing.T) {
 func (c cluster) missedAdjustment(t *testing.T) {
 	read := func(path string) string {
 		content, err := os.ReadFile(path)
-		must(t, err)
+		testkit.Must(t, err)
 		return string(content)
 	}
 	snippet := read(filepath.Join(c.Kit.Repository, "deploy/containerd/required-plugins.toml"))
-	must(t, os.WriteFile(lab.ContainerdConfig, []byte(read(lab.ContainerdConfig)+snippet), 0o644))
+	testkit.Must(t, os.WriteFile(lab.ContainerdConfig, []byte(read(lab.ContainerdConfig)+snippet), 0o644))
 	namespace := c.Namespace(t)
 	adjusted := c.job(t, namespace, "adjusted", 1)
 	if limit := c.View(t, adjusted, "main").Memlock; limit != 3<<20 {

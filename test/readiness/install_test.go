@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -19,12 +20,12 @@ const computeType = "eks.amazonaws.com/compute-type"
 // Fargate is a node that no DaemonSet runs on, and that takes only restricted pods.
 func (c cluster) installsOnFargate(t *testing.T) {
 	c.Kubectl(t, "label", "node", lab.NodeName, computeType+"=fargate")
-	must(t, c.Helm(t, []string{values}, "--wait"))
+	testkit.Must(t, c.Helm(t, []string{values}, "--wait"))
 	if pods := c.DriverPods(t); len(pods) > 0 {
 		t.Fatalf("plugin pod %s was made for a Fargate node", pods[0].Name)
 	}
 	deployment, err := c.Client.AppsV1().Deployments(lab.DriverNamespace).Get(t.Context(), controller, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	if n := deployment.Status.ReadyReplicas; n != 2 {
 		t.Errorf("%d replicas are ready", n)
 	}
@@ -41,7 +42,7 @@ func (c cluster) controllerIsConfined(t *testing.T) {
 	config := rest.CopyConfig(c.Config)
 	config.Impersonate.UserName = "system:serviceaccount:" + lab.DriverNamespace + ":" + controller
 	client, err := kubernetes.NewForConfig(config)
-	must(t, err)
+	testkit.Must(t, err)
 	const other = `{"key": "other", "effect": "NoExecute"}`
 	node := fakeNode("confined", "")
 	node.Labels = map[string]string{"pool": "a"}
@@ -72,7 +73,7 @@ func (c cluster) controllerIsConfined(t *testing.T) {
 	refuse(`{"spec": {"taints": [` + other + `, {"key": "` + gateTaint + `", "effect": "NoExecute"}]}}`)
 	refuse(`{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`, "status")
 	refuse(`{"status": {"capacity": {"cpu": "1"}}}`, "status")
-	must(t,
+	testkit.Must(t,
 		try(`{"spec": {"taints": [`+other+`, {"key": "`+gateTaint+`", "effect": "NoSchedule"}]}}`),
 		try(`{"status": {"conditions": [{"type": "FabricReady", "status": "True"}]}}`, "status"))
 }

@@ -13,8 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/cluster/status"
 	"github.com/fabricwire/fabricwire/internal/simulate"
-	"github.com/fabricwire/fabricwire/internal/status"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -86,13 +87,6 @@ func (cluster) inTurn(t *testing.T, steps ...step) {
 	}
 }
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func contains(text string, wanted ...string) error {
 	for _, w := range wanted {
 		if !strings.Contains(text, w) {
@@ -104,14 +98,14 @@ func contains(text string, wanted ...string) error {
 
 func nics(t *testing.T) []simulate.NIC {
 	m, err := simulate.Lookup(machine)
-	must(t, err)
+	testkit.Must(t, err)
 	return m.NICs
 }
 
 func (c cluster) node(t *testing.T, name string) *corev1.Node {
 	t.Helper()
 	node, err := c.Client.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	return node
 }
 
@@ -163,7 +157,7 @@ func (c cluster) status(t *testing.T, args ...string) (out string, failed bool) 
 	t.Helper()
 	out, err := c.Try(t, "", c.Kit.Fabricwire, append([]string{"status"}, args...)...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || out == "" {
-		must(t, err)
+		testkit.Must(t, err)
 	}
 	return out, err != nil
 }
@@ -172,7 +166,7 @@ func (c cluster) row(t *testing.T, name string) status.Node {
 	t.Helper()
 	out, _ := c.status(t, "-o", "json")
 	var result status.Cluster
-	must(t, json.Unmarshal([]byte(out), &result))
+	testkit.Must(t, json.Unmarshal([]byte(out), &result))
 	for _, row := range result.Nodes {
 		if row.Name == name {
 			return row

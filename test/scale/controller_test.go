@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -47,7 +48,7 @@ func cpuOf(t *testing.T, p *lab.Process) time.Duration {
 	t.Helper()
 	var used unix.Timespec
 	// This is clock_getcpuclockid(3).
-	must(t, unix.ClockGettime(int32(^p.PID()<<3|2), &used))
+	testkit.Must(t, unix.ClockGettime(int32(^p.PID()<<3|2), &used))
 	return time.Duration(used.Nano())
 }
 
@@ -55,9 +56,9 @@ func cpuOf(t *testing.T, p *lab.Process) time.Duration {
 func (c *controller) memory(t *testing.T, field string) (mib float64) {
 	t.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.PID()))
-	must(t, err)
+	testkit.Must(t, err)
 	_, rest, _ := strings.Cut(string(status), "\n"+field+":")
 	_, err = fmt.Sscan(rest, &mib)
-	must(t, err)
+	testkit.Must(t, err)
 	return mib / 1024
 }

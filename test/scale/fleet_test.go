@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fabricwire/fabricwire/internal/readiness"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -60,15 +61,15 @@ func (f *fleet) openNewcomers(t *testing.T, more func() bool) (waits []time.Dura
 	t.Helper()
 	for ; len(waits) < samples && more(); f.next++ {
 		node, err := f.Client.CoreV1().Nodes().Get(t.Context(), nodeName(f.next), metav1.GetOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		// The node's own version is older than the API server's start, and so too old to watch from.
 		changes, err := f.Client.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(metav1.ObjectMeta{Name: node.Name}))
-		must(t, err)
+		testkit.Must(t, err)
 		slice := f.slice(node)
 		slice.ManagedFields = nil
 		began := time.Now()
 		_, err = f.Client.ResourceV1().ResourceSlices().Create(t.Context(), slice, metav1.CreateOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		for len(node.Spec.Taints) > 1 {
 			var isNode bool
 			if node, isNode = (<-changes.ResultChan()).Object.(*corev1.Node); !isNode {
@@ -85,7 +86,7 @@ func (f *fleet) patch(t *testing.T, i int, patch string, subresource ...string) 
 	t.Helper()
 	_, err := f.Client.CoreV1().Nodes().Patch(t.Context(), nodeName(i), types.StrategicMergePatchType, []byte(patch),
 		metav1.PatchOptions{FieldManager: "kubelet"}, subresource...)
-	must(t, err)
+	testkit.Must(t, err)
 }
 
 func (f *fleet) heartbeat(t *testing.T, i int) {

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/fabricwire/fabricwire/internal/readiness"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -38,18 +39,18 @@ func takeModel(t *testing.T, l *lab.Lab, namespace string) (m model) {
 		return err
 	})
 	slices, err := api.ResourceSlices().List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	m.realSlice, m.realPlugin = &slices.Items[0], l.DriverPods(t)[0]
 
 	nodes := l.Client.CoreV1().Nodes()
 	m.realNode, err = nodes.Get(t.Context(), lab.NodeName, metav1.GetOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	dressAsEC2(m.realNode)
 	status := m.realNode.Status
 	m.realNode.ResourceVersion = ""
 	// A dry run adds the managed fields, and leaves the real node alone.
 	m.realNode, err = nodes.Update(t.Context(), m.realNode, metav1.UpdateOptions{FieldManager: "karpenter", DryRun: []string{metav1.DryRunAll}})
-	must(t, err)
+	testkit.Must(t, err)
 	m.realNode.Status = status
 	return m
 }

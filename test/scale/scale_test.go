@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fabricwire/fabricwire/internal/status"
+	"github.com/fabricwire/fabricwire/internal/cluster/status"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -154,11 +154,4 @@ func round(d time.Duration) time.Duration {
 		return d.Round(time.Millisecond)
 	}
 	return d.Round(100 * time.Millisecond)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

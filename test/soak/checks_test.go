@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func at(second int) time.Time { return time.Unix(int64(1000+second), 0) }
@@ -46,8 +48,8 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 	}
 	leftover := func(name string) error {
 		dir := t.TempDir()
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
-		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o644))
+		testkit.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o644))
 		return checkTidy(claimFiles(dir+"/cdi", dir+"/plugin"), "")
 	}
 	idle := footprint{goroutines: 50, heapKiB: 3000}

@@ -19,6 +19,7 @@ import (
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -49,7 +50,7 @@ func killAtEachStep(t *testing.T, l *lab.Lab) {
 	s.start()
 	var err error
 	s.answer, err = s.prepare(s.claim)
-	must(t, err)
+	testkit.Must(t, err)
 	s.whole = s.contents()
 	s.expectUnprepare()
 
@@ -89,17 +90,17 @@ func killAtEachStep(t *testing.T, l *lab.Lab) {
 func newCrashSite(t *testing.T, l *lab.Lab) *crashSite {
 	// The path of t.TempDir is too long for a socket.
 	dir, err := os.MkdirTemp("/run", "crash")
-	must(t, err)
+	testkit.Must(t, err)
 	log, err := os.Create(filepath.Join(t.TempDir(), "plugin.log"))
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() {
 		if text, _ := os.ReadFile(log.Name()); t.Failed() {
 			t.Logf("end of the plugin's log:\n%s", text[max(0, len(text)-3000):])
 		}
-		must(t, log.Close())
+		testkit.Must(t, log.Close())
 	})
 	machine, err := simulate.Lookup(crashMachine)
-	must(t, err)
+	testkit.Must(t, err)
 	namespace := l.Namespace(t)
 	allocated := func(name string, nics []simulate.NIC) *resourcev1.ResourceClaim {
 		claim, allocation := lab.Claim(namespace, name), &resourcev1.AllocationResult{}
@@ -112,7 +113,7 @@ func newCrashSite(t *testing.T, l *lab.Lab) *crashSite {
 		l.Create(t, claim)
 		claim.Status.Allocation = allocation
 		claim, err := l.Client.ResourceV1().ResourceClaims(namespace).UpdateStatus(t.Context(), claim, metav1.UpdateOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		return claim
 	}
 	return &crashSite{Lab: l, t: t, dir: dir, log: log, claim: allocated("claim", machine.NICs[:2]), rival: allocated("rival", machine.NICs[1:2])}
@@ -125,7 +126,7 @@ func (s *crashSite) files() []string   { return claimFiles(s.cdiDir(), s.pluginD
 func (s *crashSite) start() {
 	// The plugin spares a fresh scratch file, which could be another program's. This saves the wait for its next sweep.
 	for _, path := range s.files() {
-		must(s.t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
+		testkit.Must(s.t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
 	}
 	s.plugin = startTripwire(s.t, s.dir, s.log, s.Kit.Fabricwire, "node", "--simulate="+crashMachine, "--driver-name="+crashDriver,
 		"--kubeconfig="+lab.Kubeconfig, "--node-name="+lab.NodeName, "--claim-status=false", "--memlock=inherit", "--nri-socket=",
@@ -144,7 +145,7 @@ func (s *crashSite) start() {
 		return conn.Close()
 	})
 	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	s.conn = conn
 }
@@ -202,7 +203,7 @@ func (s *crashSite) expectOneOwner() {
 	if len(granting) != 1 {
 		s.t.Errorf("the common device is granted by %q, and the rival was told: %v", granting, refusal)
 	}
-	must(s.t, s.unprepare(s.rival))
+	testkit.Must(s.t, s.unprepare(s.rival))
 }
 
 func (s *crashSite) expectPrepare() {

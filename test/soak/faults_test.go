@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // fault is a kind of fault.
@@ -54,8 +55,8 @@ func (s *soak) linger(limit time.Duration) {
 
 func (s *soak) killPlugin(meanwhile func()) {
 	plugin, err := s.plugin()
-	must(s.t, err)
-	must(s.t, unix.Kill(plugin.pid, unix.SIGKILL))
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, unix.Kill(plugin.pid, unix.SIGKILL))
 	s.WaitFor(s.t, "the plugin to end", func() error {
 		if now, _ := s.plugin(); now.id == plugin.id {
 			return errors.New("it runs")
@@ -96,7 +97,7 @@ func (s *soak) deleteCDIDir(meanwhile func()) {
 func (s *soak) deleteSpecs(meanwhile func()) {
 	files, _ := filepath.Glob(s.Options.CDIDir + "/*")
 	for _, file := range files {
-		must(s.t, os.RemoveAll(file))
+		testkit.Must(s.t, os.RemoveAll(file))
 	}
 	meanwhile()
 }
@@ -104,7 +105,7 @@ func (s *soak) deleteSpecs(meanwhile func()) {
 // fillDisk goes on taking the space that unprepared claims give back.
 func (s *soak) fillDisk(meanwhile func()) {
 	filler, err := os.Create(cdiDisk + "/filler")
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	page := make([]byte, os.Getpagesize())
 	fill := func() (err error) {
 		for err == nil {
@@ -123,7 +124,7 @@ func (s *soak) fillDisk(meanwhile func()) {
 	meanwhile()
 	s.linger(5 * time.Second)
 	stop()
-	must(s.t, errors.Join(filler.Close(), os.Remove(filler.Name())))
+	testkit.Must(s.t, errors.Join(filler.Close(), os.Remove(filler.Name())))
 }
 
 func (s *soak) restartKubelet(meanwhile func()) {
@@ -146,7 +147,7 @@ func (s *soak) stopAPIServer(meanwhile func()) {
 }
 
 func (s *soak) deleteSlices(meanwhile func()) {
-	must(s.t, s.Client.ResourceV1().ResourceSlices().DeleteCollection(s.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	testkit.Must(s.t, s.Client.ResourceV1().ResourceSlices().DeleteCollection(s.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	meanwhile()
 }
 
@@ -202,15 +203,15 @@ func (s *soak) forceDelete(meanwhile func()) {
 	// While its shim is stopped, nothing can end a container.
 	runs := s.runsOf(v.pods[0], "main")
 	shim, err := parentOf(runs[len(runs)-1].pid)
-	must(s.t, err)
-	must(s.t, unix.Kill(shim, unix.SIGSTOP))
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, unix.Kill(shim, unix.SIGSTOP))
 	for _, pod := range v.pods {
-		must(s.t, s.Client.CoreV1().Pods(s.namespace).Delete(s.t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+		testkit.Must(s.t, s.Client.CoreV1().Pods(s.namespace).Delete(s.t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
 	}
 	close(v.deleted)
 	meanwhile()
 	s.linger(7 * time.Second)
-	must(s.t, unix.Kill(shim, unix.SIGCONT))
+	testkit.Must(s.t, unix.Kill(shim, unix.SIGCONT))
 }
 
 func parentOf(pid int) (int, error) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -41,7 +42,7 @@ type hardware struct {
 
 func newHardware(t *testing.T, machine string) *hardware {
 	m, err := simulate.Lookup(machine)
-	must(t, err)
+	testkit.Must(t, err)
 	first := layout{nodes: map[string]string{}}
 	for _, nic := range m.NICs {
 		first.nodes[cardName(nic)] = nodeOf(t, nic)
@@ -55,7 +56,7 @@ func cardName(nic simulate.NIC) string {
 
 func nodeOf(t *testing.T, nic simulate.NIC) string {
 	node, err := probe.Examine(fmt.Sprint("/dev/infiniband/uverbs", nic.Verbs))
-	must(t, err)
+	testkit.Must(t, err)
 	return nodeName(node.Path, node.Major, node.Minor)
 }
 
@@ -72,14 +73,14 @@ func (h *hardware) now() layout {
 
 func (h *hardware) remove(t *testing.T, nic *simulate.NIC) {
 	h.change(func(nodes map[string]string) {
-		must(t, simulate.Remove(lab.HardwareRoot, *nic))
+		testkit.Must(t, simulate.Remove(lab.HardwareRoot, *nic))
 		delete(nodes, cardName(*nic))
 	})
 }
 
 func (h *hardware) add(t *testing.T, nic *simulate.NIC) {
 	h.change(func(nodes map[string]string) {
-		must(t, simulate.Add(lab.HardwareRoot, *nic))
+		testkit.Must(t, simulate.Add(lab.HardwareRoot, *nic))
 		nodes[cardName(*nic)] = nodeOf(t, *nic)
 	})
 }

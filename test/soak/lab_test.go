@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -32,8 +33,8 @@ const (
 
 func TestFaults(t *testing.T) {
 	lab.Run(t, lab.Options{CDIDir: cdiDisk + "/cdi", NRITimeout: *nriTimeout}, func(t *testing.T, l *lab.Lab) {
-		must(t, os.Mkdir(cdiDisk, 0o755))
-		must(t, unix.Mount("tmpfs", cdiDisk, "tmpfs", 0, "size=8m,mode=755"))
+		testkit.Must(t, os.Mkdir(cdiDisk, 0o755))
+		testkit.Must(t, unix.Mount("tmpfs", cdiDisk, "tmpfs", 0, "size=8m,mode=755"))
 		h := newHardware(t, l.Options.Machine)
 		l.Install(t, values)
 		l.WaitForDevices(t, len(h.nics))

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -39,7 +40,7 @@ func runSoak(t *testing.T, l *lab.Lab, h *hardware) {
 
 	var err error
 	s.idle, err = s.footprint()
-	must(t, err)
+	testkit.Must(t, err)
 	before := s.lifecycles.Load()
 	s.stretch(last)
 	s.lastPods = s.lifecycles.Load() - before

@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -78,9 +79,9 @@ func (s *soak) summarize(start time.Time) {
 	if s.t.Failed() {
 		// The lab's files go with it.
 		kept := filepath.Join(s.Kit.Repository, "bin", "soak")
-		must(s.t, os.RemoveAll(kept))
-		must(s.t, os.CopyFS(kept, os.DirFS(labLogs)))
-		must(s.t, os.WriteFile(filepath.Join(kept, "events.log"), []byte(s.Kubectl(s.t, "events", "--namespace", s.namespace)), 0o644))
+		testkit.Must(s.t, os.RemoveAll(kept))
+		testkit.Must(s.t, os.CopyFS(kept, os.DirFS(labLogs)))
+		testkit.Must(s.t, os.WriteFile(filepath.Join(kept, "events.log"), []byte(s.Kubectl(s.t, "events", "--namespace", s.namespace)), 0o644))
 		s.t.Logf("the logs are in %s", kept)
 	}
 }

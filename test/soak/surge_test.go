@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -34,7 +35,7 @@ func surge(t *testing.T, l *lab.Lab, h *hardware) {
 		return []string{values, fmt.Sprintf(`node: {podAnnotations: {release: "%d"}}`, number)}
 	}
 	keepOld(3600)
-	must(t, l.Helm(t, release(0)))
+	testkit.Must(t, l.Helm(t, release(0)))
 	l.WaitFor(t, "two plugins that serve", c.bothServe)
 	both := span{from: time.Now()}
 	l.WaitFor(t, "holders to start beside two plugins", func() error {
@@ -43,7 +44,7 @@ func surge(t *testing.T, l *lab.Lab, h *hardware) {
 		}
 		return nil
 	})
-	must(t, c.bothServe())
+	testkit.Must(t, c.bothServe())
 	keepOld(0)
 	l.WaitForDriver(t)
 	for number := 1; number < *rollOuts; number++ {
@@ -82,7 +83,7 @@ func (n *node) bothServe() error {
 // watchSlices fails the test if, at any moment until stop is called, a slice is deleted or offers less than all cards.
 func (n *node) watchSlices() (stop func()) {
 	watcher, err := n.Client.ResourceV1().ResourceSlices().Watch(n.t.Context(), metav1.ListOptions{})
-	must(n.t, err)
+	testkit.Must(n.t, err)
 	return background(n.t, func(ctx context.Context) {
 		context.AfterFunc(ctx, watcher.Stop)
 		for event := range watcher.ResultChan() {

@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // A tripwire kills a program just before its Nth change to a file, with no help from the program. The test binary
@@ -98,20 +100,20 @@ type tripwire struct {
 func startTripwire(t *testing.T, dir string, output *os.File, program string, args ...string) *tripwire {
 	t.Helper()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	must(t, err)
+	testkit.Must(t, err)
 	defer unix.Close(pair[0])
 	theirs := os.NewFile(uintptr(pair[1]), "tripwire")
 	w := &tripwire{cmd: exec.CommandContext(t.Context(), "/proc/self/exe", args...), dir: dir}
 	w.cmd.Env, w.cmd.Stderr, w.cmd.ExtraFiles = []string{tripwireVariable + "=" + program}, output, []*os.File{theirs}
-	must(t, errors.Join(w.cmd.Start(), theirs.Close()))
+	testkit.Must(t, errors.Join(w.cmd.Start(), theirs.Close()))
 
 	control := make([]byte, unix.CmsgSpace(4))
 	_, _, _, _, err = unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
-	must(t, err)
+	testkit.Must(t, err)
 	messages, err := unix.ParseSocketControlMessage(control)
-	must(t, err)
+	testkit.Must(t, err)
 	listeners, err := unix.ParseUnixRights(&messages[0])
-	must(t, err)
+	testkit.Must(t, err)
 	stop := background(t, func(context.Context) { w.listen(listeners[0]) })
 	w.kill = sync.OnceFunc(func() {
 		_ = w.cmd.Process.Kill()

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -19,7 +20,7 @@ type removal struct{ closeClasses, listHolders, uninstall string }
 
 func documentedRemoval(t *testing.T, l *lab.Lab) removal {
 	page, err := os.ReadFile(filepath.Join(l.Kit.Repository, "docs", "faults.md"))
-	must(t, err)
+	testkit.Must(t, err)
 	_, section, _ := strings.Cut(string(page), "## Uninstalling")
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
 	if len(blocks) != 3 {
@@ -56,8 +57,8 @@ func uninstall(t *testing.T, l *lab.Lab, h *hardware) {
 	if view := l.View(t, stays, "main"); len(nodes) != 2 || fmt.Sprint(view.Nodes) != fmt.Sprint(nodes) || view.Memlock == memlock {
 		t.Errorf("without the driver, a holder of %v restarts with %v and memlock %d", nodes, view.Nodes, view.Memlock)
 	}
-	must(t, pods.Delete(t.Context(), leaves.Name, metav1.DeleteOptions{}))
-	must(t, pods.Delete(t.Context(), forced.Name, *metav1.NewDeleteOptions(0)))
+	testkit.Must(t, pods.Delete(t.Context(), leaves.Name, metav1.DeleteOptions{}))
+	testkit.Must(t, pods.Delete(t.Context(), forced.Name, *metav1.NewDeleteOptions(0)))
 	l.WaitForDevices(t, 0)
 	l.WaitForLine(t, l.Kubelet.Log, "not registered", n.namespace+"/"+leaves.Name)
 	if _, err := pods.Get(t.Context(), leaves.Name, metav1.GetOptions{}); err != nil || len(n.census.running(n.namespace, leaves.Name)) > 0 {

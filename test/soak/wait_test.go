@@ -50,10 +50,3 @@ func background(t *testing.T, task func(context.Context)) (stop func()) {
 	t.Cleanup(stop)
 	return stop
 }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

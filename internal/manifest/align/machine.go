@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 )
 
@@ -16,9 +16,9 @@ type Kind string
 // The accelerators and the network cards.
 const (
 	GPU    Kind = "gpu"
-	Neuron      = Kind(extended.Neuron)
-	EFA         = Kind(extended.EFA)
-	rdma        = Kind(extended.RDMA)
+	Neuron      = Kind(api.Neuron)
+	EFA         = Kind(api.EFA)
+	rdma        = Kind(api.RDMA)
 )
 
 var kinds = map[Kind]struct{ noun, class string }{
@@ -77,13 +77,13 @@ func FromSnapshot(snapshot device.Snapshot) *Machine {
 	m := newMachine()
 	m.predicted = true
 	for _, d := range snapshot.Devices {
-		kind, p := Kind(extended.ClassOf(d.Type)), placeOf(d.PCI)
+		kind, p := Kind(api.ClassOf(d.Type)), placeOf(d.PCI)
 		maps.Insert(p, maps.All(d.Groups.Attributes()))
 		m.add(kind, p, d.Up())
 	}
 	for _, d := range snapshot.Skipped {
 		if d.Faulty() {
-			m.add(Kind(extended.ClassOf(d.Type)), nil, false)
+			m.add(Kind(api.ClassOf(d.Type)), nil, false)
 		}
 	}
 	for _, accelerator := range snapshot.Accelerators {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // Manifest returns the plan's ResourceClaimTemplates, and in a closing comment the lines for the pod spec. The prefix

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // room is how many pods the machine's accelerators would hold, whatever their place.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
-	"github.com/fabricwire/fabricwire/internal/text"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // A Wish is what one container should have.

@@ -12,9 +12,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/extended"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
-	"github.com/fabricwire/fabricwire/internal/readiness"
 )
 
 // acceleratorDrivers are the vendors' DRA drivers. Each has a DeviceClass of its own name.
@@ -55,7 +55,7 @@ func fromSlices(all []resourceapi.ResourceSlice, driver string) *Machine {
 			kind, isVendors := acceleratorDrivers[s.Spec.Driver]
 			switch {
 			case s.Spec.Driver == driver:
-				kind = Kind(extended.ClassOf(device.Type(p["type"])))
+				kind = Kind(api.ClassOf(device.Type(p["type"])))
 				shares := d.Capacity[claim.SharesCapacity].Value
 				m.shares = max(m.shares, int(shares.Value()))
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):

@@ -9,9 +9,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // Files checks the named files together, so that a pod in one may use a claim template in another. A file that

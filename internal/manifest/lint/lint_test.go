@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/lint"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 func lintText(data []byte) []finding.Finding {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 var (

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 var harmfulEnv = rule{"harmful-env", finding.Warning, "remove the setting; libfabric 1.18 and later choose well without it"}

@@ -3,9 +3,9 @@ package migrate
 import (
 	"slices"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // removeHostPaths takes /dev/infiniband out of a pod in which some containers, the holders, get devices properly.

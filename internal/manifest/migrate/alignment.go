@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // accelerators are the extended resources that AWS's device plugin pairs EFAs with. No claim stands for single cores.

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/finding"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // maxClaimsPerPod is more than any node can satisfy.

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -80,15 +81,15 @@ func Start(t lab.T, l *lab.Lab) *Node {
 	installCheckout(root, l.Kit)
 
 	image, err := verbsImage(ctx, filepath.Join(dir, "image"))
-	must(t, err)
+	testkit.Must(t, err)
 	archive, err := image.Archive()
-	must(t, err)
+	testkit.Must(t, err)
 	root.write(ImageArchive, string(archive), 0o644)
 	installKubernetes(ctx, root, l.Kit, l.ExportNode(t, guestAddress, image))
-	must(t, root.err)
+	testkit.Must(t, root.err)
 
 	machine, err := boot(ctx, dir, kernel, root)
-	must(t, errors.Join(err, os.RemoveAll(root.dir)))
+	testkit.Must(t, errors.Join(err, os.RemoveAll(root.dir)))
 	n := &Node{Machine: machine, lab: l}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -96,7 +97,7 @@ func Start(t lab.T, l *lab.Lab) *Node {
 		}
 		n.Stop()
 	})
-	must(t, n.awaitBoot(ctx, ""))
+	testkit.Must(t, n.awaitBoot(ctx, ""))
 	n.awaitKubelet(t)
 	return n
 }
@@ -105,7 +106,7 @@ func Start(t lab.T, l *lab.Lab) *Node {
 func (n *Node) Shell(t lab.T, script string) string {
 	t.Helper()
 	out, err := n.Try(t, script)
-	must(t, err)
+	testkit.Must(t, err)
 	return out
 }
 
@@ -121,7 +122,7 @@ func (n *Node) Try(t lab.T, script string) (string, error) {
 func (n *Node) Reboot(t lab.T, script string) {
 	t.Helper()
 	n.Shell(t, "cat > /etc/lab/at-boot.sh <<'END'\n"+script+"\nEND")
-	must(t, n.reset(t.Context()))
+	testkit.Must(t, n.reset(t.Context()))
 	n.awaitKubelet(t)
 }
 
@@ -194,11 +195,4 @@ func installCheckout(root *tree, kit lab.Kit) {
 
 func (t *tree) enable(unit string) {
 	t.symlink("/etc/systemd/system/multi-user.target.wants/"+unit, "../"+unit)
-}
-
-func must(t lab.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
 }

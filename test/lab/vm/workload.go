@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -69,8 +70,8 @@ func (n *Node) Exchange(t lab.T, server *corev1.Pod, serve string, client *corev
 		served <- err
 	}()
 	out, err := run(client, fmt.Sprintf(`for try in $(seq 60); do sleep 1; out=$(%s 2>&1) && echo "$out" && exit; done; echo "$out"; false`, connect))
-	must(t, err)
-	must(t, <-served)
+	testkit.Must(t, err)
+	testkit.Must(t, <-served)
 	return out
 }
 

@@ -1,0 +1,234 @@
+package readiness
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fabricwire/fabricwire/internal/node/report"
+	"github.com/fabricwire/fabricwire/internal/output/text"
+)
+
+// The reasons that the cluster can see for itself. A node's own report gives
+// others, such as EFAInstallerFailed.
+const (
+	DevicesReady       = "DevicesReady"
+	InvalidExpectation = "InvalidExpectation"
+	NodeNotReady       = "NodeNotReady"
+	PluginMissing      = "PluginMissing"
+	PluginFailing      = "PluginFailing"
+	PluginStarting     = "PluginStarting"
+	NothingPublished   = "NothingPublished"
+	NoDevices          = "NoDevices"
+	TooFewDevices      = "TooFewDevices"
+	UnhealthyDevices   = "UnhealthyDevices"
+)
+
+// API is the way in which a node offers its devices.
+type API string
+
+// The two APIs.
+const (
+	DRA          API = "dra"
+	DevicePlugin API = "device-plugin"
+)
+
+// Facts are all that the cluster knows of one node.
+type Facts struct {
+	Node       Node
+	Slices     []Slice
+	Plugins    []Plugin
+	Reports    []report.Report
+	DaemonSets []DaemonSet
+	// Blind is true for a reader who may not see Plugins or DaemonSets.
+	Blind bool
+	// Warnings returns those about a pod or a DaemonSet.
+	Warnings func(types.UID) []Warning
+}
+
+// Verdict is the judgement of one node.
+type Verdict struct {
+	Ready  bool
+	Reason string
+	// Cause says what is wrong. A ready node can have one too.
+	Cause, Fix string
+	// API is empty if the node offers nothing.
+	API API
+	// Expected is meaningless if the reason is InvalidExpectation.
+	Expected, Published, Healthy int
+	// Passing is true for what a healthy node also goes through when its plugin
+	// or its kubelet restarts.
+	Passing bool
+}
+
+// Count compares the healthy devices with those expected.
+func (v Verdict) Count() string {
+	return fmt.Sprintf("%s, %d expected", text.Count(v.Healthy, "healthy device"), v.Expected)
+}
+
+// Message is the verdict in a sentence or two.
+func (v Verdict) Message() string {
+	message := v.Cause
+	if v.Reason != InvalidExpectation {
+		message = v.Count()
+		if v.Cause != "" {
+			message += ": " + v.Cause
+		}
+	}
+	if v.Fix != "" {
+		message += ". Fix: " + v.Fix
+	}
+	return message
+}
+
+// Judge finds a node ready if it offers enough healthy devices. Everything else
+// in the facts serves to explain.
+func Judge(f Facts, now time.Time) Verdict {
+	var v Verdict
+	p := poolOf(f.Node, f.Slices)
+	switch {
+	case p.slices > 0:
+		v.API, v.Published, v.Healthy = DRA, p.healthy+len(p.faults), p.healthy
+	case f.Node.Capacity > 0:
+		v.API, v.Published, v.Healthy = DevicePlugin, f.Node.Capacity, f.Node.Allocatable
+	}
+	var err error
+	if v.Expected, err = f.Node.Expectation(); err != nil {
+		return v.because(InvalidExpectation, err.Error(), "set the label to the number of devices that the node was launched with")
+	}
+	publishing := p.slices > 0 && !p.complete
+	v.Ready = v.Healthy >= v.Expected && !publishing || v.Expected == 0
+
+	plugin, hasPlugin := f.plugin()
+	reports := f.liveReports(now)
+	switch {
+	case v.Ready:
+		v = v.devices(p, reports)
+		v.Reason = DevicesReady
+		return v
+	case f.Node.Down != "":
+		fix := "repair the node first"
+		if f.Node.Tainted() {
+			fix += "; if it waits for its network, let the CNI's pods tolerate the taint " + TaintKey
+		}
+		return v.because(NodeNotReady, "the node is not Ready: "+f.Node.Down, fix)
+	case plugin.Trouble != "" && (plugin.Started.IsZero() || len(reports) == 0):
+		trouble, fix, _ := strings.Cut(plugin.Trouble, ". Fix: ")
+		return v.because(PluginFailing, "plugin pod "+plugin.Name+" does not run: "+trouble,
+			cmp.Or(fix, fmt.Sprintf("see kubectl -n %s describe pod %s", plugin.Namespace, plugin.Name)))
+	case len(reports) > 0, v.API == DRA && !publishing:
+		return v.devices(p, reports)
+	}
+
+	v.Passing = true
+	switch {
+	case publishing:
+		return v.because(NothingPublished, "the plugin has published only some of its ResourceSlices", "see the plugin's log")
+	case hasPlugin && plugin.Started.IsZero():
+		return v.because(PluginStarting, "plugin pod "+plugin.Name+" has not started yet", "")
+	case v.API == DevicePlugin && (hasPlugin || v.Healthy > 0), plugin.Registered:
+		// The kubelet marks every device unhealthy while their plugin is away.
+		v.Passing = v.Healthy == 0
+		return v.devices(p, nil)
+	case hasPlugin:
+		return v.because(NothingPublished, "plugin pod "+plugin.Name+" runs, but has published nothing",
+			fmt.Sprintf("see kubectl -n %s exec %s -- fabricwire doctor", plugin.Namespace, plugin.Name))
+	}
+	return f.missingPlugin(v)
+}
+
+func (v Verdict) because(reason, cause, fix string) Verdict {
+	v.Reason, v.Cause, v.Fix = reason, cause, fix
+	return v
+}
+
+// devices explains what is wrong with the devices of a node whose plugin works.
+func (v Verdict) devices(p pool, reports []report.Report) Verdict {
+	const doctor = "run fabricwire doctor on the node"
+	if len(reports) > 0 {
+		var causes []string
+		faults := slices.Clone(p.faults)
+		for _, r := range reports[:min(len(reports), 3)] {
+			causes = append(causes, r.Code+": "+strings.TrimSuffix(r.Message, "."))
+			faults = slices.DeleteFunc(faults, func(f Fault) bool { return f.Code == r.Code })
+		}
+		if len(faults) > 0 {
+			causes = append(causes, describe(faults))
+		}
+		return v.because(report.Reason(reports[0].Code), strings.Join(causes, "; "), cmp.Or(reports[0].Fix, doctor))
+	}
+	switch {
+	case len(p.faults) > 0:
+		return v.because(UnhealthyDevices, describe(p.faults), doctor)
+	case v.Healthy < v.Published:
+		return v.because(UnhealthyDevices, "the kubelet counts "+text.Count(v.Published-v.Healthy, "unhealthy device"), doctor)
+	case v.Ready:
+		return v
+	case v.Published == 0:
+		return v.because(NoDevices, "the plugin offers no RDMA device", "launch the node with EFA or another RDMA interface; if it has one, "+doctor)
+	}
+	return v.because(TooFewDevices, fmt.Sprintf("the plugin offers only %d of %d", v.Published, v.Expected),
+		"launch the node with all its interfaces, or lower the label "+ExpectedLabel+"; if it has them all, "+doctor)
+}
+
+// plugin picks the pod that speaks for the node. A surge update has two.
+func (f Facts) plugin() (Plugin, bool) {
+	var staying []Plugin
+	for _, p := range f.Plugins {
+		if p.Leaving {
+			continue
+		}
+		if p.Trouble == "" && p.Started.IsZero() {
+			p.Trouble = latest(f.Warnings(p.UID))
+		}
+		staying = append(staying, p)
+	}
+	if len(staying) == 0 {
+		return Plugin{}, false
+	}
+	rank := func(p Plugin) int {
+		return slices.Index([]bool{p.Trouble == "" && !p.Started.IsZero(), p.Trouble != "", true}, true)
+	}
+	return slices.MinFunc(staying, func(a, b Plugin) int {
+		return cmp.Or(rank(a)-rank(b), strings.Compare(a.Name, b.Name))
+	}), true
+}
+
+// deepest lists the codes that cause other findings, deepest first.
+var deepest = []string{"kubelet-not-registered", "efa-installer-failed", "driver-not-bound", "uverbs-missing"}
+
+// liveReports leaves out what an earlier run of the plugin reported: a node
+// that was repaired by a reboot has nobody to take its reports back.
+func (f Facts) liveReports(now time.Time) []report.Report {
+	var since time.Time
+	for _, p := range f.Plugins {
+		if !p.Started.IsZero() && (since.IsZero() || p.Started.Before(since)) {
+			since = p.Started
+		}
+	}
+	reports := slices.DeleteFunc(slices.Clone(f.Reports), func(r report.Report) bool { return !r.Live(now) || r.Renewed.Before(since) })
+	depth := func(r report.Report) uint { return uint(slices.Index(deepest, r.Code)) } // absent sorts last
+	slices.SortFunc(reports, func(a, b report.Report) int {
+		return cmp.Or(cmp.Compare(depth(a), depth(b)), strings.Compare(a.Code, b.Code))
+	})
+	return reports
+}
+
+func (f Facts) missingPlugin(v Verdict) Verdict {
+	if f.Blind {
+		return v.because(NothingPublished, "the node offers no healthy device, and its plugin pod was not checked", "see the node's condition "+string(ConditionType))
+	}
+	if len(f.DaemonSets) == 0 {
+		return v.because(PluginMissing, "no plugin pod is on the node, and no DaemonSet of plugins was found", "install fabricwire's chart")
+	}
+	var whys []string
+	for _, set := range f.DaemonSets {
+		whys = append(whys, set.whyNoPod(f.Node, f.Warnings(set.UID)))
+	}
+	slices.Sort(whys)
+	return v.because(PluginMissing, "no plugin pod is on the node: "+strings.Join(whys, "; "), "let the DaemonSet run on this node")
+}

@@ -1,0 +1,146 @@
+// Package status describes a whole cluster's devices, and why a pod waits for
+// them. It only reads.
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/output/natural"
+)
+
+// Options say what to describe.
+type Options struct {
+	// PluginNamespace holds the plugin's pods. If it is empty, they are looked
+	// for wherever there is a DaemonSet of plugins.
+	PluginNamespace string
+	// All includes the nodes that have no devices and are meant to have none.
+	All bool
+	// Pod is a pod to explain, unless its Name is empty.
+	Pod types.NamespacedName
+}
+
+// State sums up a node.
+type State string
+
+// The states.
+const (
+	NotReady State = "NotReady"
+	// Degraded is ready, in spite of a fault.
+	Degraded State = "Degraded"
+	Ready    State = "Ready"
+	// NoDevices is a node that has none and is meant to have none.
+	NoDevices State = "NoDevices"
+)
+
+var worstFirst = []State{NotReady, Degraded, Ready, NoDevices}
+
+// Cluster is the answer of the status command.
+type Cluster struct {
+	// Nodes come problems first.
+	Nodes []Node `json:"nodes"`
+	// Omitted counts the nodes in state NoDevices that were left out.
+	Omitted int  `json:"omitted"`
+	Pod     *Pod `json:"pod,omitempty"`
+	// NotChecked says what the user may not read.
+	NotChecked []string `json:"notChecked,omitempty"`
+}
+
+// Node is one row.
+type Node struct {
+	Name    string        `json:"name"`
+	State   State         `json:"state"`
+	Reason  string        `json:"reason,omitempty"`
+	Tainted bool          `json:"tainted"`
+	API     readiness.API `json:"api,omitempty"`
+	// Expected is nil for a node without a gate, or with an invalid label.
+	Expected  *int `json:"expected"`
+	Published int  `json:"published"`
+	Healthy   int  `json:"healthy"`
+	// Allocated is nil if it could not be checked.
+	Allocated *int   `json:"allocated"`
+	Cause     string `json:"cause,omitempty"`
+	Fix       string `json:"fix,omitempty"`
+}
+
+// Failed reports whether the pod waits or, without a pod, a node is not ready.
+func (c Cluster) Failed() bool {
+	if c.Pod != nil {
+		return c.Pod.Waiting
+	}
+	return slices.ContainsFunc(c.Nodes, func(n Node) bool { return n.State == NotReady })
+}
+
+// Describe reads the cluster.
+func Describe(ctx context.Context, sources readiness.Sources, options Options) (Cluster, error) {
+	var question *podQuestion
+	if options.Pod.Name != "" {
+		var err error
+		if question, err = askAbout(ctx, sources, options.Pod); err != nil {
+			return Cluster{}, err
+		}
+	}
+	inv, err := gather(ctx, sources, options.PluginNamespace, question)
+	if err != nil {
+		return Cluster{}, err
+	}
+	now := time.Now()
+	cluster := Cluster{Nodes: []Node{}, NotChecked: inv.notChecked}
+	for _, node := range inv.nodes {
+		row := inv.row(node, now)
+		if question != nil {
+			question.consider(node, row, inv.holders[node.Name])
+		}
+		if row.State == NoDevices && !options.All {
+			cluster.Omitted++
+		} else {
+			cluster.Nodes = append(cluster.Nodes, row)
+		}
+	}
+	slices.SortFunc(cluster.Nodes, func(a, b Node) int {
+		return cmp.Or(slices.Index(worstFirst, a.State)-slices.Index(worstFirst, b.State), natural.Compare(a.Name, b.Name))
+	})
+	if question != nil {
+		cluster.Pod = question.answer()
+	}
+	return cluster, nil
+}
+
+func (inv *inventory) row(node readiness.Node, now time.Time) Node {
+	v := readiness.Judge(inv.facts(node), now)
+	row := Node{
+		Name: node.Name, State: NotReady, Reason: v.Reason, Tainted: node.Tainted(), API: v.API,
+		Published: v.Published, Healthy: v.Healthy, Cause: v.Cause, Fix: v.Fix,
+	}
+	if node.Gated() && v.Reason != readiness.InvalidExpectation {
+		row.Expected = &v.Expected
+	}
+	switch {
+	case v.API == readiness.DevicePlugin && inv.requested != nil:
+		row.Allocated = new(inv.requested[node.Name])
+	case v.API != readiness.DevicePlugin && inv.holders != nil:
+		row.Allocated = new(inv.allocated(node.Name))
+	}
+	// Without a gate, nobody has said that the node should have devices.
+	idle := v.Reason == readiness.NoDevices || v.Reason == readiness.NodeNotReady || len(inv.plugins[node.Name]) == 0 && v.Passing
+	switch {
+	case !node.Gated() && v.Published == 0 && idle:
+		row.State, row.Reason, row.Cause, row.Fix = NoDevices, "", "", ""
+	case !v.Ready:
+	case v.Cause != "":
+		row.State = Degraded
+	case node.Down != "":
+		row.State, row.Cause = Degraded, "the node is not Ready: "+node.Down
+	case node.Tainted():
+		row.State, row.Cause = Degraded, "its devices are ready, but it still has the taint "+readiness.TaintKey
+		row.Fix = "check that fabricwire's controller runs; nothing else removes the taint"
+	default:
+		row.State = Ready
+	}
+	return row
+}

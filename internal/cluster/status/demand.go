@@ -1,0 +1,144 @@
+package status
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/utils/ptr"
+
+	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/output/text"
+)
+
+// demand is what one claim that is not yet allocated asks of this driver.
+type demand struct {
+	claim string
+	// requests hold their alternatives, of which one must be met.
+	requests    [][]request
+	constraints []resourceapi.DeviceConstraint
+}
+
+type request struct {
+	name, class string
+	filter      typeFilter
+	// count is 0 for all devices.
+	count int
+	// onNode, unless 0, is how many devices a selector demands that the node has.
+	onNode int
+	// selective is true if selectors narrow the request in ways unknown here.
+	selective, admin, tolerant bool
+}
+
+// typeFilter is what is understood of a class: which types it wants, or shuns.
+type typeFilter struct {
+	kinds []string
+	shuns bool
+}
+
+func (f typeFilter) admits(kind string) bool {
+	return f.kinds == nil || kind == "" || slices.Contains(f.kinds, kind) != f.shuns
+}
+
+const typeAttribute = `device\.attributes\["[^"]+"\]\.type`
+
+// The tests that the chart's classes are made of, without spaces.
+var (
+	driverTest = regexp.MustCompile(`^device\.driver=="([^"]+)"$`)
+	wantsType  = regexp.MustCompile(`^` + typeAttribute + `=="(\w+)"$`)
+	shunsTypes = regexp.MustCompile(`^!\(` + typeAttribute + `in\["([\w",]+)"\]\)$`)
+)
+
+// readClass reports whether a class selects this driver's devices, and which.
+func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter typeFilter, selective bool) {
+	for _, selector := range class.Spec.Selectors {
+		if selector.CEL == nil {
+			selective = true
+			continue
+		}
+		expression := strings.ReplaceAll(strings.Join(strings.Fields(selector.CEL.Expression), ""), "'", `"`)
+		conjunction := !strings.ContainsAny(expression, "|?")
+		for test := range strings.SplitSeq(expression, "&&") {
+			if m := driverTest.FindStringSubmatch(test); m != nil {
+				ours = ours || m[1] == driver
+			} else if m := wantsType.FindStringSubmatch(test); m != nil && conjunction {
+				filter = typeFilter{kinds: m[1:]}
+			} else if m := shunsTypes.FindStringSubmatch(test); m != nil && conjunction && filter.kinds == nil {
+				filter = typeFilter{kinds: strings.Split(m[1], `","`), shuns: true}
+			} else {
+				selective = true
+			}
+		}
+	}
+	return ours, filter, selective
+}
+
+// demandOf also says what keeps the claim from being allocated on any node.
+func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.DeviceClass, driver string) (d demand, hopeless string) {
+	d = demand{claim: claim.Name, constraints: claim.Spec.Devices.Constraints}
+	least := 0
+	for _, r := range claim.Spec.Devices.Requests {
+		options, admin := r.FirstAvailable, false
+		if e := r.Exactly; e != nil {
+			admin = ptr.Deref(e.AdminAccess, false)
+			options = []resourceapi.DeviceSubRequest{{
+				DeviceClassName: e.DeviceClassName, Selectors: e.Selectors, AllocationMode: e.AllocationMode, Count: e.Count, Tolerations: e.Tolerations,
+			}}
+			least += int(e.Count)
+		}
+		var alternatives []request
+		for _, o := range options {
+			class := classes[o.DeviceClassName]
+			if class == nil {
+				return d, fmt.Sprintf("claim %s names the DeviceClass %s, which does not exist", claim.Name, o.DeviceClassName)
+			}
+			if ours, filter, selective := readClass(class, driver); ours {
+				alternative := request{
+					name: r.Name, class: class.Name, filter: filter, count: int(o.Count),
+					selective: selective, admin: admin, tolerant: len(o.Tolerations) > 0,
+				}
+				alternative.readSelectors(o.Selectors)
+				alternatives = append(alternatives, alternative)
+			}
+		}
+		if len(alternatives) == len(options) {
+			d.requests = append(d.requests, alternatives)
+		}
+	}
+	if least > resourceapi.AllocationResultsMaxSize {
+		return d, fmt.Sprintf("claim %s asks for %d devices, but a claim holds at most %d; split it", claim.Name, least, resourceapi.AllocationResultsMaxSize)
+	}
+	return d, ""
+}
+
+// readSelectors understands only the one that template and migrate write.
+func (r *request) readSelectors(selectors []resourceapi.DeviceSelector) {
+	for _, selector := range selectors {
+		if count, known := manifest.CountIn(ptr.Deref(selector.CEL, resourceapi.CELDeviceSelector{}).Expression); known {
+			r.onNode = count
+		} else {
+			r.selective = true
+		}
+	}
+}
+
+func (d demand) String() string {
+	var wants []string
+	for _, alternatives := range d.requests {
+		var options []string
+		for _, r := range alternatives {
+			options = append(options, r.String())
+		}
+		wants = append(wants, strings.Join(options, " or "))
+	}
+	return "claim " + d.claim + " wants " + strings.Join(wants, " and ")
+}
+
+func (r request) String() string {
+	if r.count == 0 {
+		return "all devices of " + r.class
+	}
+	return text.Count(r.count, "device") + " of " + r.class
+}

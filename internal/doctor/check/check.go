@@ -1,0 +1,67 @@
+// Package check tells, from inside a container, whether this process can really
+// use RDMA. It finds the faults after which a job fails or falls back to TCP.
+package check
+
+import (
+	"io/fs"
+	"slices"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
+)
+
+// Process is what the kernel says to this process, beyond its files.
+type Process interface {
+	// Open opens a device node for reading and writing, as libibverbs does, and closes it.
+	Open(path string) error
+	// Memlock returns RLIMIT_MEMLOCK.
+	Memlock() (soft, hard uint64, err error)
+	// Size returns the bytes of the file system that holds path.
+	Size(path string) (uint64, error)
+	Getenv(name string) string
+}
+
+// Needs are what the job asks for. The zero value suits most jobs.
+type Needs struct {
+	// Devices is the least number of usable devices; there must be one in any case.
+	Devices int
+	// Memlock is the least limit, if the job knows it.
+	Memlock grant.Memlock
+	// Ignore lists codes whose findings become info.
+	Ignore []string
+}
+
+// Report is what a container has, and what is wrong with it.
+type Report struct {
+	Nodes    []Node            `json:"nodes"`
+	Memlock  string            `json:"memlock,omitempty"`
+	Findings []finding.Finding `json:"findings"`
+}
+
+// container is everything that the checks look at.
+type container struct {
+	fsys    fs.FS
+	process Process
+	sysfs   device.Snapshot
+	nodes   []Node
+	// devices are those behind the container's own verbs nodes.
+	devices []device.Device
+	// efa and other say which kinds of device the job has.
+	efa, other bool
+}
+
+// Run checks the container whose files are fsys.
+func Run(fsys fs.FS, process Process, needs Needs) Report {
+	c := &container{fsys: fsys, process: process}
+	findings := c.survey()
+	limit, memlock := c.memlock(needs.Memlock)
+	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), memlock,
+		c.libraries(), c.environment(), c.hugePages(), c.sharedMemory())
+	for i, f := range findings {
+		if slices.Contains(needs.Ignore, f.Code) {
+			findings[i].Severity = finding.Info
+		}
+	}
+	return Report{Nodes: append([]Node{}, c.nodes...), Memlock: limit, Findings: append([]finding.Finding{}, findings...)}
+}

@@ -1,0 +1,176 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricwire/fabricwire/internal/output/finding/findingtest"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+)
+
+const (
+	metadataFile = "var/run/kubernetes.io/dra-device-attributes/resourceclaims/c/r/fabricwire.io-metadata.json"
+	libDir       = "usr/lib/x86_64-linux-gnu/"
+	freePages    = "sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"
+	rocePort     = "sys/devices/pci0000:3a/0000:3a:00.0/0000:3b:00.0/infiniband/mlx5_0/ports/1/"
+)
+
+// pod is a container that holds the machine's first device.
+type pod struct {
+	files           fstest.MapFS
+	errnos          map[string]error
+	env             map[string]string
+	soft, hard, shm uint64
+	needs           Needs
+}
+
+func (p *pod) Open(node string) error                { return p.errnos[path.Base(node)] }
+func (p *pod) Memlock() (soft, hard uint64, _ error) { return p.soft, p.hard, nil }
+func (p *pod) Size(string) (uint64, error)           { return p.shm, nil }
+func (p *pod) Getenv(name string) string             { return p.env[name] }
+
+func (p *pod) write(name, content string) { p.files[name] = &fstest.MapFile{Data: []byte(content)} }
+
+func (p *pod) remove(prefix string) {
+	maps.DeleteFunc(p.files, func(name string, _ *fstest.MapFile) bool { return strings.HasPrefix(name, prefix) })
+}
+
+func (p *pod) grant(name, kind string) {
+	p.write(metadataFile, `{"apiVersion":"metadata.resource.k8s.io/v9","kind":"DeviceMetadata"}`+"\n"+fmt.Sprintf(
+		`{"apiVersion":"metadata.resource.k8s.io/v1beta1","kind":"DeviceMetadata","requests":[{"name":"r","devices":[{"name":%q,"attributes":`+
+			`{"node":{"string":"/dev/infiniband/uverbs0"},"type":{"string":%q}}}]}]}`, name, kind))
+}
+
+func newPod(t *testing.T, name string) *pod {
+	t.Helper()
+	machine, err := simulate.Lookup(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &pod{files: machine.FS(), errnos: map[string]error{}, env: map[string]string{}, soft: unix.RLIM_INFINITY, hard: unix.RLIM_INFINITY, shm: 1 << 30}
+	p.remove("dev/infiniband")
+	p.write("dev/infiniband/uverbs0", "231:192")
+	kind := "efa"
+	if machine.NICs[0].Driver != "efa" {
+		kind = name
+	}
+	p.grant("pci-"+strings.NewReplacer(":", "-", ".", "-").Replace(machine.NICs[0].Address), kind)
+	for _, library := range []string{"libc.so.6", "libibverbs.so.1", "libefa.so.1", "libfabric.so.1", "libibverbs/libmlx5-rdmav34.so"} {
+		p.write(libDir+library, "")
+	}
+	p.write(freePages, "100")
+	p.write("sys/class/net/ens1f0np0/type", "1")
+	return p
+}
+
+func withEnv(name, value string) func(*pod) { return func(p *pod) { p.env[name] = value } }
+func without(prefix string) func(*pod)      { return func(p *pod) { p.remove(prefix) } }
+func with(name, content string) func(*pod)  { return func(p *pod) { p.write(name, content) } }
+func failing(node string, err error) func(*pod) {
+	return func(p *pod) { p.errnos[node] = &fs.PathError{Op: "open", Err: err} }
+}
+func limit(soft, hard uint64) func(*pod) { return func(p *pod) { p.soft, p.hard = soft, hard } }
+func needing(needs Needs) func(*pod)     { return func(p *pod) { p.needs = needs } }
+
+type changes []func(*pod)
+
+var (
+	secondNode = with("dev/infiniband/uverbs1", "231:193")
+	lowLimit   = limit(8<<20, 8<<20)
+	ipcLock    = with("proc/self/status", "CapPrm:\t0\nCapEff:\t0000000000004000\n")
+)
+
+var cases = []struct {
+	name, machine string
+	changes       changes
+	want          []string
+}{
+	{name: "sound EFA"},
+	{name: "sound RoCE", machine: "roce"},
+	{name: "sound InfiniBand", machine: "infiniband"},
+	{"no claim", "", changes{without("dev/infiniband"), without("var")}, []string{"error no-verbs-node"}},
+	{"Podman", "", changes{without("var")}, []string{"info not-checked: granted and foreign"}},
+	{"damaged metadata", "", changes{with(metadataFile, "{")}, []string{"info not-checked: fabricwire.io-metadata.json"}},
+	{"granted but absent", "", changes{without("dev/infiniband")}, []string{"error granted-node-missing: uverbs0"}},
+	{"mode 0600", "", changes{failing("uverbs0", unix.EACCES)}, []string{"error node-not-openable: EACCES (permission denied)"}},
+	{"no driver", "", changes{failing("uverbs0", unix.ENXIO)}, []string{"error node-not-openable: ENXIO"}},
+	{"injected by a GPU plugin", "", changes{secondNode}, []string{"warning foreign-nodes: /dev/infiniband/uverbs1"}},
+	{"hostPath", "", changes{secondNode, failing("uverbs1", unix.EPERM)}, []string{"error node-not-openable: drop every EFA", "warning foreign-nodes"}},
+	{"hostPath without EFA", "infiniband", changes{secondNode, failing("uverbs1", unix.EPERM)}, []string{"warning foreign-nodes"}},
+	{"rdma_cm denied", "roce", changes{with("dev/infiniband/rdma_cm", ""), failing("rdma_cm", unix.EPERM)}, []string{"warning node-not-openable: librdmacm"}},
+	{"issm is never opened", "infiniband", changes{with("dev/infiniband/issm0", ""), failing("issm0", unix.EPERM)}, nil},
+	{"old numbers", "", changes{with("dev/infiniband/uverbs0", "231:200")}, []string{"error node-stale: 231:200"}},
+	{"another card's node", "", changes{func(p *pod) { p.grant("pci-0000-20-1b-0", "efa") }}, []string{"error node-stale: now belongs to pci-0000-10-1b-0"}},
+	{"exclusive netns", "", changes{without("sys/class/infiniband/"), with("sys/module/ib_core/parameters/netns_mode", "N")}, []string{"error device-not-listed: exclusive"}},
+	{"too few", "", changes{secondNode, needing(Needs{Devices: 2})}, []string{"warning foreign-nodes", "error too-few-devices: 1 of 2"}},
+	{"port down", "roce", changes{with(rocePort+"state", "1: DOWN")}, []string{"error port-down: mlx5_0"}},
+	{"no GID", "roce", changes{with(rocePort+"gids/0", "0000:0000:0000:0000:0000:0000:0000:0000")}, []string{"error no-usable-gid: mlx5_0"}},
+	{"host's GID", "roce", changes{without("sys/class/net")}, []string{"warning gid-outside-namespace: ens1f0np0"}},
+
+	{"default memlock", "", changes{lowLimit}, []string{"error memlock-low: memlock is 8Mi"}},
+	{"zero memlock", "", changes{limit(0, 0)}, []string{"error memlock-low: memlock is 0,"}},
+	{"soft limit", "", changes{limit(8<<20, unix.RLIM_INFINITY)}, []string{"error memlock-low: hard limit is unlimited"}},
+	{"finite memlock", "", changes{limit(4<<30, 4<<30)}, []string{"warning memlock-low: 4Gi"}},
+	{"enough for this job", "", changes{lowLimit, needing(Needs{Memlock: 8 << 20})}, nil},
+	{"too little for this job", "", changes{limit(4<<30, 4<<30), needing(Needs{Memlock: 8 << 30})}, []string{"error memlock-low"}},
+	{"IPC_LOCK", "", changes{lowLimit, ipcLock, with("proc/self/uid_map", "   0   0 4294967295\n")}, nil},
+	{"IPC_LOCK in a user namespace", "", changes{lowLimit, ipcLock, with("proc/self/uid_map", "0 100000 65536\n")}, []string{"error memlock-low"}},
+
+	{"no libefa", "", changes{without(libDir + "libefa")}, []string{"error provider-missing: lacks libefa,"}},
+	{"no rdma-core", "roce", changes{without(libDir + "libibverbs")}, []string{"error provider-missing: libibverbs and libmlx5"}},
+	{"libefa by variable", "", changes{without(libDir + "libefa"), with("x/libefa.so.1", ""), withEnv("LD_LIBRARY_PATH", "/y:/x/")}, nil},
+	{"libefa by ld.so.conf", "", changes{without(libDir + "libefa"), with("x/libefa.so.1", ""), with("etc/ld.so.conf.d/a.conf", "# c\r\n /x # d\r\n")}, nil},
+	{"the driver's own image", "", changes{without("usr")}, []string{"info not-checked: provider libraries"}},
+	{"no libfabric", "", changes{without(libDir + "libfabric")}, []string{"warning libfabric-missing"}},
+	{"NCCL alone", "", changes{with(libDir+"libnccl.so.2", "")}, []string{"error nccl-plugin-missing"}},
+	{"NCCL with its plugin", "", changes{with(libDir+"libnccl.so.2", ""), with("opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so", "")}, nil},
+	{"NCCL told its plugin's path", "", changes{with(libDir+"libnccl.so.2", ""), withEnv("NCCL_NET_PLUGIN", "/x/plugin.so")}, nil},
+	{"FI_PROVIDER=tcp", "", changes{withEnv("FI_PROVIDER", "tcp")}, []string{"error transport-disabled: FI_PROVIDER=tcp"}},
+	{"FI_PROVIDER=^efa", "", changes{withEnv("FI_PROVIDER", "^efa")}, []string{"error transport-disabled"}},
+	{"harmless variables", "", changes{withEnv("FI_PROVIDER", "shm,efa"), withEnv("NCCL_IB_DISABLE", "1")}, nil},
+	{"NCCL_IB_DISABLE", "roce", changes{withEnv("NCCL_IB_DISABLE", "1")}, []string{"error transport-disabled"}},
+
+	{"huge pages not requested", "", changes{with("sys/fs/cgroup/hugetlb.2MB.max", "0\n")}, []string{"warning huge-pages-unavailable: Request hugepages-2Mi"}},
+	{"huge pages all taken", "", changes{with(freePages, "0")}, []string{"warning huge-pages-unavailable: vm.nr_hugepages"}},
+	{"huge pages turned off", "", changes{with(freePages, "0"), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, nil},
+	{"default shm", "", changes{func(p *pod) { p.shm = 64 << 20 }}, []string{"warning shm-small: 64Mi"}},
+}
+
+func TestEachFaultIsNamed(t *testing.T) {
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			p := newPod(t, cmp.Or(c.machine, "p4d.24xlarge"))
+			for _, change := range c.changes {
+				change(p)
+			}
+			report := Run(p.files, p, p.needs)
+			findingtest.Expect(t, report.Findings, c.want...)
+			if c.changes == nil && len(report.Findings) > 0 {
+				t.Errorf("some check did not run: %+v", report.Findings)
+			}
+		})
+	}
+}
+
+func TestAnIgnoredFindingIsStillShown(t *testing.T) {
+	p := newPod(t, "c5n.18xlarge")
+	lowLimit(p)
+	findingtest.Expect(t, Run(p.files, p, Needs{Ignore: []string{"memlock-low"}}).Findings, "info memlock-low")
+}
+
+func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
+	var wanted []string
+	for _, c := range cases {
+		wanted = slices.Concat(wanted, c.want)
+	}
+	findingtest.Documented(t, "Findings of check", wanted, "libnccl-net")
+}

@@ -1,0 +1,60 @@
+package check
+
+import (
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
+)
+
+func (c *container) ports() (findings []finding.Finding) {
+	for _, d := range c.devices {
+		switch {
+		case !d.Up():
+			findings = append(findings, finding.New(finding.Error, "port-down", "no port of %s is active (port %d is %s)", d.IBName, d.Ports[0].Number, d.Ports[0].State).
+				WithFix("Run `fabricwire doctor` on the node."))
+		case d.Type == device.RoCE:
+			findings = append(findings, c.gids(d)...)
+		}
+	}
+	return findings
+}
+
+// gids looks for an address to send from. A RoCE GID comes from an IP address of
+// a network interface, which in a pod is often in the host's namespace only.
+func (c *container) gids(d device.Device) []finding.Finding {
+	var elsewhere []string
+	for _, port := range d.Ports {
+		if !port.Active() {
+			continue
+		}
+		dir := fmt.Sprintf("%s/ports/%d/", d.SysPath[1:], port.Number)
+		indexes, _ := hostfs.List(c.fsys, dir+"gids")
+		for _, index := range indexes {
+			if strings.Trim(hostfs.Optional(c.fsys, dir+"gids/"+index), "0:") == "" {
+				continue
+			}
+			netdev := hostfs.Optional(c.fsys, dir+"gid_attrs/ndevs/"+index)
+			if netdev == "" {
+				continue
+			}
+			if _, err := fs.Lstat(c.fsys, "sys/class/net/"+netdev); err == nil {
+				return nil
+			}
+			if !slices.Contains(elsewhere, netdev) {
+				elsewhere = append(elsewhere, netdev)
+			}
+		}
+	}
+	const fix = "Give the pod an interface on this card with an IP address (macvlan, ipvlan or a virtual function), or use hostNetwork."
+	if elsewhere == nil {
+		return []finding.Finding{finding.New(finding.Error, "no-usable-gid", "RoCE device %s has no usable GID in this network namespace", d.IBName).WithFix(fix)}
+	}
+	return []finding.Finding{finding.New(finding.Warning, "gid-outside-namespace",
+		"the GIDs of %s belong to %s, outside this network namespace; librdmacm cannot use them, and other programs must be told a GID index",
+		d.IBName, strings.Join(elsewhere, ", ")).WithFix(fix)}
+}

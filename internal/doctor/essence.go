@@ -1,0 +1,49 @@
+package doctor
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// Essence returns a file that the checks judge as they would the original, and
+// that holds nothing else of it. It is for the files outside sys and dev.
+func Essence(name string, original io.Reader) ([]byte, error) {
+	if slices.Contains(installerLogs, name) {
+		return logEssence(original)
+	}
+	limit := configLimit
+	if isSpec(name) {
+		limit = specLimit
+	}
+	data, err := readAll(original, limit)
+	if err != nil {
+		return nil, err
+	}
+	if isSpec(name) {
+		if parsed, err := parseSpec(data); err == nil {
+			return json.Marshal(parsed)
+		}
+		return []byte("[not valid\n"), nil
+	}
+	file, err := parseRuntimeFile(name, data)
+	if invalid, ok := errors.AsType[*configError](err); ok {
+		return append(bytes.Repeat([]byte("\n"), invalid.line-1), "? not valid\n"...), nil
+	}
+	return toml.Marshal(file)
+}
+
+// logEssence keeps each phrase on its line, and leaves the other lines empty.
+func logEssence(log io.Reader) ([]byte, error) {
+	var out []byte
+	line := 1
+	err := readLog(log, func(p logPhrase) {
+		out = append(out, bytes.Repeat([]byte("\n"), p.line-line)...)
+		out, line = append(out, p.text+" "...), p.line
+	})
+	return append(out, '\n'), err
+}

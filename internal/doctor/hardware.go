@@ -1,0 +1,165 @@
+// Package doctor turns a node's hardware, host and runtime into findings. Each
+// check is a plain function of a snapshot and the host's files, so a live node, a
+// simulated one and a capture are judged alike.
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/host/instancetype"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/output/text"
+)
+
+// Expectation is what a node should have. The zero value expects nothing.
+type Expectation struct {
+	// Devices is the least number of healthy devices.
+	Devices int
+	// InstanceType, from [instancetype.Of], only adds advice.
+	InstanceType string
+}
+
+// Hardware judges the network devices. Causes come before their effects.
+func Hardware(s device.Snapshot, want Expectation) []finding.Finding {
+	s = s.Fabric()
+	healthy := 0
+	for _, d := range s.Devices {
+		if d.Up() {
+			healthy++
+		}
+	}
+	findings := slices.Concat(faultyDevices(s), portsDown(s, want.Devices > 0 && healthy >= want.Devices))
+	if healthy < want.Devices {
+		fix := "Attach the missing interfaces in the launch template or node class and replace the node, or expect fewer."
+		if len(findings) > 0 {
+			fix = "Repair the devices that the other findings name, or replace the node."
+		}
+		findings = append(findings, finding.New(finding.Error, "too-few-devices",
+			"%d of %d expected devices are usable", healthy, want.Devices).WithFix(fix))
+	}
+	if len(s.Devices) == 0 && len(findings) == 0 {
+		findings = append(findings, finding.New(finding.Info, "no-devices", "this machine has no RDMA device to hand out").
+			WithFix("If it should have one, attach it (on EC2, an interface of type efa or efa-only, at launch) or load its driver."))
+	}
+	usable, unusable := countEFAs(s)
+	if most, known := instancetype.MaxEFA(want.InstanceType); known && usable+unusable < most {
+		findings = append(findings, finding.New(finding.Info, "below-type-maximum",
+			"%d of %d EFAs that a %s can have are attached", usable+unusable, most, want.InstanceType).
+			WithFix("For the type's full bandwidth, give each network card an EFA in the launch template."))
+	}
+	for _, d := range s.Devices {
+		if d.Warning != "" {
+			findings = append(findings, finding.NotChecked(d.IBName, "%s", d.Warning).WithFix("Run doctor as root, or in the driver's pod."))
+		}
+	}
+	return findings
+}
+
+func countEFAs(s device.Snapshot) (usable, unusable int) {
+	for _, d := range s.Devices {
+		if d.Type == device.EFA {
+			usable++
+		}
+	}
+	for _, d := range s.Skipped {
+		if d.Type == device.EFA {
+			unusable++
+		}
+	}
+	return usable, unusable
+}
+
+// faultyDevices gives one finding for all devices that share a fault, since a
+// missing module takes out 32 at once.
+func faultyDevices(s device.Snapshot) []finding.Finding {
+	type fault struct {
+		code   device.SkipCode
+		efa    bool
+		reason string
+	}
+	var order []fault
+	names := map[fault][]string{}
+	for _, d := range s.Skipped {
+		if !d.Faulty() {
+			continue
+		}
+		key := fault{d.Code, d.Type == device.EFA, d.Reason}
+		if names[key] == nil {
+			order = append(order, key)
+		}
+		names[key] = append(names[key], describe(d.Address, d.IBName))
+	}
+	var findings []finding.Finding
+	for _, key := range order {
+		noun, list := "device", strings.Join(names[key], ", ")
+		if key.efa {
+			noun = "EFA"
+		}
+		message := fmt.Sprintf("%s %s is unusable: %s", noun, list, key.reason)
+		if n := len(names[key]); n > 1 {
+			message = fmt.Sprintf("%s are unusable, each because %s (%s)", text.Count(n, noun), key.reason, list)
+		}
+		findings = append(findings, finding.Finding{
+			Code: string(key.code), Severity: finding.Error, Message: message, Fix: deviceFix(key.code, key.efa),
+		})
+	}
+	return findings
+}
+
+func describe(address, ibName string) string {
+	if address != "" && ibName != "" {
+		return address + " (" + ibName + ")"
+	}
+	return cmp.Or(address, ibName)
+}
+
+func deviceFix(code device.SkipCode, efa bool) string {
+	switch {
+	case code == health.Unresponsive:
+		return UnresponsiveFix
+	case code == device.DriverNotBound && efa:
+		return "Run `modprobe efa` on the node. If the module is missing or too old for this card, install AWS's EFA driver; `dmesg | grep efa` shows a failed probe."
+	case code == device.DriverNotBound:
+		return "Load the card's driver on the node (`modprobe mlx5_ib` for ConnectX); `dmesg` shows a failed probe."
+	case code == device.UverbsMissing && efa:
+		return "Run `modprobe ib_uverbs` on the node; if it is loaded, `dmesg | grep efa` shows why the card did not register."
+	case code == device.UverbsMissing:
+		return "Load ib_uverbs and the card's verbs module on the node (`modprobe -a ib_uverbs mlx5_ib` for ConnectX)."
+	case code == device.NodeMissing, code == device.NodeMismatch:
+		return "Make the node again on the host with `mknod -m 666 /dev/infiniband/uverbsN c MAJOR MINOR`, " +
+			"taking the numbers from /sys/class/infiniband_verbs/uverbsN/dev, or reboot."
+	}
+	return "Look for the card's errors in `dmesg`; rebind its driver, or replace the node."
+}
+
+// portsDown is lenient when the node has all that is expected of it, because the
+// second port of a card is often left without a cable.
+func portsDown(s device.Snapshot, enough bool) []finding.Finding {
+	var findings []finding.Finding
+	for _, d := range s.Devices {
+		severity := finding.Error
+		if d.Up() || enough {
+			severity = finding.Warning
+		}
+		for _, port := range d.Ports {
+			if port.Active() {
+				continue
+			}
+			fix := "Check the cable and the switch port."
+			switch {
+			case port.LinkLayer == "InfiniBand" && port.State != "DOWN":
+				fix = "The link is up but no subnet manager has configured it: check that one runs on the fabric."
+			case port.LinkLayer == "Ethernet":
+				fix = "Bring the port's network interface up, and check the cable and the switch port."
+			}
+			findings = append(findings, finding.New(severity, "port-down",
+				"port %d of %s is %s", port.Number, describe(d.Address, d.IBName), port.State).WithFix(fix))
+		}
+	}
+	return findings
+}

@@ -1,0 +1,76 @@
+// Package hostfs reads the small files and links of a host's sysfs, or of a
+// copy of it, through an fs.FS.
+package hostfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/output/natural"
+)
+
+// attributeLimit is the largest page size, which bounds a sysfs attribute.
+const attributeLimit = 64 << 10
+
+// Bytes reads a file and refuses one longer than limit.
+func Bytes(fsys fs.FS, name string, limit int64) ([]byte, error) {
+	f, err := openFile(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	// A scan reads a thousand attributes of a few bytes, and io.ReadAll starts at 512.
+	data := make([]byte, 0, 32)
+	for int64(len(data)) <= limit {
+		data = slices.Grow(data, 1)
+		n, err := f.Read(data[len(data):cap(data)])
+		data = data[:len(data)+n]
+		if errors.Is(err, io.EOF) && int64(len(data)) <= limit {
+			return data, nil
+		} else if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+	}
+	return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("longer than %d bytes", limit)}
+}
+
+// Attribute reads a sysfs attribute without its surrounding white space.
+func Attribute(fsys fs.FS, name string) (string, error) {
+	data, err := Bytes(fsys, name, attributeLimit)
+	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err
+}
+
+// Optional reads an attribute that may be absent, or fail by design.
+func Optional(fsys fs.FS, name string) string {
+	value, _ := Attribute(fsys, name)
+	return value
+}
+
+// Target returns where the link name points, as a name within fsys. As under
+// chroot, an absolute target and surplus ".." stay inside.
+func Target(fsys fs.FS, name string) (string, error) {
+	target, err := fs.ReadLink(fsys, name)
+	if err != nil {
+		return "", err
+	}
+	if !path.IsAbs(target) {
+		target = path.Join("/", path.Dir(name), target)
+	}
+	return path.Clean("." + path.Clean(target)), nil
+}
+
+// List returns the names in a directory in natural order. A directory that does
+// not exist is empty.
+func List(fsys fs.FS, dir string) ([]string, error) {
+	names, err := Names(fsys, dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	natural.Sort(names)
+	return names, err
+}

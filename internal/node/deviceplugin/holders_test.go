@@ -1,0 +1,43 @@
+package deviceplugin
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
+	"github.com/fabricwire/fabricwire/nri"
+)
+
+func TestOnlyAPodFromBeforeThisProcessCanHoldWithoutCDINames(t *testing.T) {
+	r := newRig(t, nil)
+	allocated := func(pods ...string) {
+		var entries []string
+		for _, pod := range pods {
+			entries = append(entries, fmt.Sprintf(`{"PodUID":%q,"ContainerName":"main","ResourceName":"vpc.amazonaws.com/efa","DeviceIDs":{"0":[%q]}}`, pod, first))
+		}
+		checkpoint := `{"Data":{"PodDeviceEntries":[` + strings.Join(entries, ",") + `]}}`
+		testkit.Must(t, os.WriteFile(filepath.Join(r.dir, "kubelet_internal_checkpoint"), []byte(checkpoint), 0o600))
+	}
+	holds := func(pod string, namesKnown bool) bool {
+		c := nri.Container{PodUID: pod, Name: "main", CDINamesKnown: namesKnown}
+		return slices.Equal(r.devicesOf(c, r.agent.Inventory.Current().Host), []string{first})
+	}
+	allocated("earlier")
+	r.connect()
+	testkit.Eventually(t, "the registration", r.registered.Load)
+	if !holds("earlier", true) {
+		t.Error("a pod that an earlier process allocated has lost its device")
+	}
+
+	allocated("earlier", "later")
+	if holds("later", true) {
+		t.Error("the checkpoint was read for a container whose CDI names tell all")
+	}
+	if !holds("later", false) {
+		t.Error("a holder was missed under a runtime that shows no CDI names")
+	}
+}

@@ -1,0 +1,135 @@
+package deviceplugin
+
+import (
+	"slices"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+)
+
+// card is a device that has a free share.
+type card struct {
+	// id is one of its free shares, and free their number.
+	id   string
+	free int
+	place
+}
+
+// place is a PCIe group: the cards that are equally near to an accelerator.
+type place struct {
+	numa int
+	root string
+}
+
+func placeOf(s health.State) place {
+	if s.NUMANode == nil {
+		return place{-1, s.Root}
+	}
+	return place{*s.NUMANode, s.Root}
+}
+
+// prefer picks size ids on as many different cards, in as few PCIe groups and
+// then NUMA nodes as can be, and leaves whole groups whole where it can. It
+// returns fewer if there are too few cards.
+func prefer(states []health.State, available, required []string, size int) []string {
+	shares, taken := map[string][]string{}, map[string]bool{}
+	for _, id := range available {
+		name, _ := api.ParseID(id)
+		shares[name] = append(shares[name], id)
+	}
+	for _, id := range required {
+		name, _ := api.ParseID(id)
+		taken[name] = true
+	}
+	var cards, fixed []card
+	for _, s := range states {
+		if ids := shares[s.Name]; taken[s.Name] {
+			fixed = append(fixed, card{place: placeOf(s)})
+		} else if len(ids) > 0 {
+			cards = append(cards, card{slices.Min(ids), len(ids), placeOf(s)})
+		}
+	}
+	need := min(size-len(required), len(cards))
+	if need <= 0 {
+		return required
+	}
+	cards = leastShared(cards, need)
+
+	best := fill(cards, fixed, need)
+	for _, numa := range distinct(cards, func(c card) int { return c.numa }) {
+		local := slices.DeleteFunc(slices.Clone(cards), func(c card) bool { return c.numa != numa })
+		if len(local) < need {
+			continue
+		}
+		if other := fill(local, fixed, need); slices.Compare(cost(cards, other), cost(cards, best)) < 0 {
+			best = other
+		}
+	}
+	ids := slices.Clone(required)
+	for _, c := range best[len(fixed):] {
+		ids = append(ids, c.id)
+	}
+	return ids
+}
+
+// leastShared leaves out the cards with more holders than need be.
+func leastShared(cards []card, need int) []card {
+	least := slices.SortedFunc(slices.Values(cards), func(a, b card) int { return b.free - a.free })[need-1].free
+	return slices.DeleteFunc(cards, func(c card) bool { return c.free < least })
+}
+
+// fill appends need cards to chosen, a group at a time: one that is in use
+// already, or else the smallest that holds all the rest, or else the largest.
+func fill(cards, chosen []card, need int) []card {
+	cards, chosen = slices.Clone(cards), slices.Clone(chosen)
+	for need > 0 {
+		size := map[place]int{}
+		for _, c := range cards {
+			size[c.place]++
+		}
+		rank := func(c card) []int {
+			return []int{
+				absent(chosen, func(o card) bool { return o.place == c.place }),
+				max(need-size[c.place], 0), size[c.place],
+				absent(chosen, func(o card) bool { return o.numa == c.numa }),
+			}
+		}
+		next := slices.MinFunc(cards, func(a, b card) int { return slices.Compare(rank(a), rank(b)) }).place
+		cards = slices.DeleteFunc(cards, func(c card) bool {
+			if c.place == next && need > 0 {
+				chosen, need = append(chosen, c), need-1
+			}
+			return c.place == next
+		})
+	}
+	return chosen
+}
+
+// cost counts a choice's groups, its NUMA nodes, and the cards of its groups.
+func cost(cards, chosen []card) []int {
+	places := distinct(chosen, func(c card) place { return c.place })
+	touched := 0
+	for _, c := range cards {
+		if slices.Contains(places, c.place) {
+			touched++
+		}
+	}
+	return []int{len(places), len(distinct(chosen, func(c card) int { return c.numa })), touched}
+}
+
+func absent(cards []card, match func(card) bool) int {
+	if slices.ContainsFunc(cards, match) {
+		return 0
+	}
+	return 1
+}
+
+func distinct[K comparable](cards []card, key func(card) K) []K {
+	var keys []K
+	for _, c := range cards {
+		if !slices.Contains(keys, key(c)) {
+			keys = append(keys, key(c))
+		}
+	}
+	return keys
+}

@@ -1,0 +1,58 @@
+package deviceplugin
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/agent"
+	"github.com/fabricwire/fabricwire/internal/inventory"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
+)
+
+func TestOnlyAnExclusiveCardNamesItsNUMANode(t *testing.T) {
+	states := []health.State{{Device: device.Device{Name: first, Type: device.EFA, PCI: device.PCI{NUMANode: new(1)}}}}
+	if list := offer(states, 1).GetDevices(); len(list) != 1 || list[0].GetTopology().GetNodes()[0].GetID() != 1 {
+		t.Errorf("an exclusive card is offered as %v", list)
+	}
+	if list := offer(states, 2).GetDevices(); len(list) != 2 || list[0].GetTopology() != nil || list[1].GetTopology() != nil {
+		t.Errorf("a shared card is offered as %v", list)
+	}
+}
+
+// listCounter is the kubelet's end of ListAndWatch.
+type listCounter struct {
+	grpc.ServerStream
+	ctx   context.Context
+	lists chan struct{}
+}
+
+func (c listCounter) Context() context.Context { return c.ctx }
+
+func (c listCounter) Send(*pluginapi.ListAndWatchResponse) error {
+	c.lists <- struct{}{}
+	return nil
+}
+
+func TestAnUnchangedListIsSentAgainOnlyNowAndThen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		plugin := &Plugin{agent: &agent.Agent{Inventory: &inventory.Inventory{}, Rivals: &rival.Guard{}}}
+		s := &service{resource: &resource{Plugin: plugin}, watched: make(chan struct{}), end: func() {}}
+		kubelet := listCounter{ctx: t.Context(), lists: make(chan struct{}, 100)}
+		go func() { _ = s.ListAndWatch(nil, kubelet) }()
+		for range 9 {
+			time.Sleep(10 * time.Second)
+			s.agent.Inventory.Changed.Fire()
+		}
+		synctest.Wait()
+		if n := len(kubelet.lists); n != 2 {
+			t.Errorf("in 90 s the kubelet got %d lists, want 2", n)
+		}
+	})
+}
