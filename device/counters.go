@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
@@ -23,17 +24,19 @@ type Counter struct {
 // there, and reading device counters there crashes kernels without commit
 // a1ecb30f9085.
 func (h *Host) Counters(d Device, want func(name string) bool) []Counter {
+	fsys, done := hostfs.Within(h.fsys, strings.TrimPrefix(d.SysPath, "/"))
+	defer done()
 	var counters []Counter
 	read := func(dir string, port int) bool {
-		if _, err := fs.Stat(h.fsys, dir); err != nil {
+		if _, err := fs.Stat(fsys, dir); err != nil {
 			return false
 		}
-		names, _ := hostfs.List(h.fsys, dir)
+		names, _ := hostfs.List(fsys, dir)
 		for _, name := range names {
 			if name == "lifespan" || !want(name) {
 				continue
 			}
-			if value, err := strconv.ParseUint(hostfs.Optional(h.fsys, dir+"/"+name), 10, 64); err == nil {
+			if value, err := strconv.ParseUint(hostfs.Optional(fsys, dir+"/"+name), 10, 64); err == nil {
 				counters = append(counters, Counter{Name: name, Port: port, Value: value})
 			}
 		}

@@ -71,7 +71,7 @@ func (h *Host) scanNeuron(s *Snapshot, w wiring) error {
 func (h *Host) neuronFunctions(accelerators []Accelerator) []PCI {
 	var functions []PCI
 	for _, a := range accelerators {
-		if a.Kind == NeuronAccelerator && !passesThrough(h.driverOf(path.Join(pciBus, a.Address))) {
+		if a.Kind == NeuronAccelerator && !passesThrough(driverOf(h.fsys, path.Join(pciBus, a.Address))) {
 			functions = append(functions, a.PCI)
 		}
 	}

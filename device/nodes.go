@@ -31,7 +31,7 @@ func (h *Host) indexNodes() nodeIndex {
 	return nodeIndex{uverbs: h.indexClass(uverbsClass), umad: h.indexClass(madClass)}
 }
 
-// indexClass passes over what it cannot read; the owner then lacks its node.
+// indexClass leaves out the nodes that it cannot read. Their devices are then skipped for having no node.
 func (h *Host) indexClass(class string) map[string][]string {
 	index := map[string][]string{}
 	names, _ := hostfs.List(h.fsys, class)
@@ -72,12 +72,16 @@ func (h *Host) readRDMACM() *Node {
 
 // readNode takes the numbers from sysfs, since majors and minors can be dynamic.
 func (h *Host) readNode(class, name string) (Node, *fault) {
+	return h.readNodeFrom(h.fsys, class, name)
+}
+
+func (h *Host) readNodeFrom(fsys fs.FS, class, name string) (Node, *fault) {
 	node := Node{Path: path.Join(nodeDir, name)}
 	if class == neuronClass {
 		node.Path = "/dev/" + name
 	}
 	file := path.Join(class, name, "dev")
-	numbers, err := hostfs.Attribute(h.fsys, file)
+	numbers, err := hostfs.Attribute(fsys, file)
 	if err != nil {
 		return node, faultf(Unreadable, "%v", err)
 	}
@@ -132,6 +136,8 @@ func (h *Host) checkNode(want Node) *fault {
 // owns reports whether node is still what the kernel gives to that verbs device.
 func (h *Host) owns(ibName, class string, node Node) bool {
 	name := path.Base(node.Path)
-	now, failure := h.readNode(class, name)
-	return failure == nil && now == node && hostfs.Optional(h.fsys, path.Join(class, name, "ibdev")) == ibName
+	fsys, done := hostfs.Within(h.fsys, path.Join(class, name))
+	defer done()
+	now, failure := h.readNodeFrom(fsys, class, name)
+	return failure == nil && now == node && hostfs.Optional(fsys, path.Join(class, name, "ibdev")) == ibName
 }

@@ -49,8 +49,8 @@ func enclosingFunction(dir string) string {
 	return ""
 }
 
-func (h *Host) driverOf(dir string) string {
-	target, err := fs.ReadLink(h.fsys, dir+"/driver")
+func driverOf(fsys fs.FS, dir string) string {
+	target, err := fs.ReadLink(fsys, dir+"/driver")
 	if err != nil {
 		return ""
 	}
@@ -58,13 +58,13 @@ func (h *Host) driverOf(dir string) string {
 }
 
 // readPCI describes the function whose directory under sys/devices is dir.
-func (h *Host) readPCI(dir string) PCI {
+func readPCI(fsys fs.FS, dir string) PCI {
 	pci := PCI{
 		Address:  path.Base(dir),
-		VendorID: hostfs.Optional(h.fsys, dir+"/vendor"),
-		DeviceID: hostfs.Optional(h.fsys, dir+"/device"),
+		VendorID: hostfs.Optional(fsys, dir+"/vendor"),
+		DeviceID: hostfs.Optional(fsys, dir+"/device"),
 	}
-	if node, err := strconv.Atoi(hostfs.Optional(h.fsys, dir+"/numa_node")); err == nil && node >= 0 {
+	if node, err := strconv.Atoi(hostfs.Optional(fsys, dir+"/numa_node")); err == nil && node >= 0 {
 		pci.NUMANode = &node
 	}
 	above := strings.Split(path.Dir(dir), "/")
@@ -98,8 +98,8 @@ func (h *Host) scanBus(s *Snapshot, seen map[string]bool) error {
 		if strings.HasPrefix(class, "0x06") {
 			continue // a bridge
 		}
-		pci := h.readPCI(dir)
-		// Nothing marks an Ethernet function as able to do RoCE but that it has done so.
+		pci := readPCI(h.fsys, dir)
+		// Sysfs does not show that an Ethernet function can do RoCE, so go by whether it once had a verbs device.
 		earlier, _ := h.served.Load(functionName(address))
 		kind, served := earlier.(Type)
 		switch amazon := pci.VendorID == amazonVendor; {
@@ -131,7 +131,7 @@ func passesThrough(driver string) bool {
 // idleFunction explains a function that has no verbs device.
 func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
 	var failure *fault
-	switch driver := h.driverOf(dir); {
+	switch driver := driverOf(h.fsys, dir); {
 	case passesThrough(driver):
 		failure = faultf(PassedThrough, "it is bound to %s, for a virtual machine or a user-space driver", driver)
 	case driver == "":
@@ -149,7 +149,7 @@ func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
 
 // managesNVLink looks for the mark that NVIDIA puts in the vital product data of
 // such functions. Only root may read it, and reading is slow, so it is read once.
-func (h *Host) managesNVLink(address, dir string, patience time.Duration) (bool, error) {
+func (h *Host) managesNVLink(address, dir string, timeout time.Duration) (bool, error) {
 	if known, ok := h.managers.Load(address); ok {
 		return known == true, nil
 	}
@@ -164,7 +164,7 @@ func (h *Host) managesNVLink(address, dir string, patience time.Duration) (bool,
 		}
 		return vpd{manager, err}
 	})
-	result, ok := read.Within(patience)
+	result, ok := read.Within(timeout)
 	if !ok {
 		return false, errors.New("its vital product data did not come in time")
 	}

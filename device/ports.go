@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+	"io/fs"
 	"path"
 	"strconv"
 	"strings"
@@ -10,8 +11,8 @@ import (
 )
 
 // readPorts returns at least one port, or an error.
-func (h *Host) readPorts(dir string) ([]Port, error) {
-	names, err := hostfs.List(h.fsys, dir+"/ports")
+func readPorts(fsys fs.FS, dir string) ([]Port, error) {
+	names, err := hostfs.List(fsys, dir+"/ports")
 	if err != nil {
 		return nil, err
 	}
@@ -21,7 +22,7 @@ func (h *Host) readPorts(dir string) ([]Port, error) {
 		if err != nil {
 			continue
 		}
-		port, err := h.readPort(path.Join(dir, "ports", name))
+		port, err := readPort(fsys, path.Join(dir, "ports", name))
 		if err != nil {
 			return nil, err
 		}
@@ -34,11 +35,11 @@ func (h *Host) readPorts(dir string) ([]Port, error) {
 	return ports, nil
 }
 
-func (h *Host) readPort(dir string) (port Port, err error) {
-	if port.LinkLayer, err = hostfs.Attribute(h.fsys, dir+"/link_layer"); err != nil {
+func readPort(fsys fs.FS, dir string) (port Port, err error) {
+	if port.LinkLayer, err = hostfs.Attribute(fsys, dir+"/link_layer"); err != nil {
 		return port, err
 	}
-	state, err := hostfs.Attribute(h.fsys, dir+"/state")
+	state, err := hostfs.Attribute(fsys, dir+"/state")
 	if err != nil {
 		return port, err
 	}
@@ -47,9 +48,9 @@ func (h *Host) readPort(dir string) (port Port, err error) {
 		return port, fmt.Errorf("/%s/state holds %.40q, which is no port state", dir, state)
 	}
 	// A port that is down may fail to give a rate.
-	port.RateGbps = parseRate(hostfs.Optional(h.fsys, dir+"/rate"))
+	port.RateGbps = parseRate(hostfs.Optional(fsys, dir+"/rate"))
 	if port.LinkLayer == "Ethernet" {
-		port.Netdev = hostfs.Optional(h.fsys, dir+"/gid_attrs/ndevs/0")
+		port.Netdev = hostfs.Optional(fsys, dir+"/gid_attrs/ndevs/0")
 	}
 	return port, nil
 }

@@ -98,7 +98,7 @@ func faultf(code SkipCode, format string, args ...any) *fault {
 	return &fault{code, fmt.Sprintf(format, args...)}
 }
 
-// identify reads what the kernel answers without asking the card.
+// identify reads only the attributes that the kernel answers without asking the card, so it cannot hang.
 func (h *Host) identify(ibName string) (Device, *fault) {
 	d := Device{Name: label("verbs-" + ibName), IBName: ibName}
 	dir := path.Join(verbsClass, ibName)
@@ -106,35 +106,38 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 		dir = target
 	}
 	d.SysPath = "/" + dir
-	if _, err := hostfs.Names(h.fsys, dir); err != nil {
+	// The directory is PARENT/infiniband/NAME, and nearly all that is read here lies below PARENT.
+	fsys, done := hostfs.Within(h.fsys, path.Dir(path.Dir(dir)))
+	defer done()
+	if _, err := hostfs.Names(fsys, dir); err != nil {
 		return d, faultf(Unreadable, "%v", err)
 	}
 	// Only soft-RoCE has this file. Older kernels hang such a device below its
 	// netdev's PCI function, which is not its own.
-	if netdev := hostfs.Optional(h.fsys, dir+"/parent"); netdev != "" {
+	if netdev := hostfs.Optional(fsys, dir+"/parent"); netdev != "" {
 		d.Name = label("netdev-" + netdev)
 		return d, nil
 	}
-	parent, err := hostfs.Target(h.fsys, dir+"/device")
+	parent, err := hostfs.Target(fsys, dir+"/device")
 	if err != nil {
 		parent = path.Dir(path.Dir(dir))
 	}
-	d.KernelDriver = h.driverOf(parent)
+	d.KernelDriver = driverOf(fsys, parent)
 	if d.KernelDriver == "efa" {
 		d.Type = EFA
 	}
 	function := enclosingFunction(parent)
 	if function == "" {
-		if netdev := hostfs.Optional(h.fsys, dir+"/ports/1/gid_attrs/ndevs/0"); netdev != "" {
+		if netdev := hostfs.Optional(fsys, dir+"/ports/1/gid_attrs/ndevs/0"); netdev != "" {
 			d.Name = label("netdev-" + netdev)
 		}
 		return d, nil
 	}
-	d.PCI = h.readPCI(function)
+	d.PCI = readPCI(fsys, function)
 	d.Name = functionName(d.Address)
 	if function != parent {
 		// The number in an auxiliary device's name changes; sfnum is the administrator's choice.
-		id := cmp.Or(hostfs.Optional(h.fsys, parent+"/sfnum"), path.Base(parent))
+		id := cmp.Or(hostfs.Optional(fsys, parent+"/sfnum"), path.Base(parent))
 		d.Name = label("sf" + strings.TrimPrefix(d.Name, "pci") + "-" + id)
 		d.Address = ""
 	}
@@ -144,18 +147,20 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 // describe completes an identified device. Its reads can reach the card.
 func (h *Host) describe(d *Device) *fault {
 	dir := d.SysPath[1:]
+	fsys, done := hostfs.Within(h.fsys, dir)
+	defer done()
 	var err error
-	if d.Ports, err = h.readPorts(dir); err != nil {
+	if d.Ports, err = readPorts(fsys, dir); err != nil {
 		return faultf(Unreadable, "%v", err)
 	}
 	main := d.Ports[max(0, slices.IndexFunc(d.Ports, Port.Active))]
 	d.RateGbps, d.Netdev = main.RateGbps, main.Netdev
-	d.Firmware = hostfs.Optional(h.fsys, dir+"/fw_ver")
-	d.Type = cmp.Or(d.Type, classify(main.LinkLayer, hostfs.Optional(h.fsys, dir+"/node_type")))
+	d.Firmware = hostfs.Optional(fsys, dir+"/fw_ver")
+	d.Type = cmp.Or(d.Type, classify(main.LinkLayer, hostfs.Optional(fsys, dir+"/node_type")))
 	if d.Address != "" {
 		function := dir + "/device"
 		if d.Netdev == "" {
-			if netdevs, _ := hostfs.List(h.fsys, function+"/net"); len(netdevs) > 0 {
+			if netdevs, _ := hostfs.List(fsys, function+"/net"); len(netdevs) > 0 {
 				d.Netdev = netdevs[0]
 			}
 		}

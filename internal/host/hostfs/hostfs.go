@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/output/natural"
@@ -19,24 +18,19 @@ const attributeLimit = 64 << 10
 
 // Bytes reads a file and refuses one longer than limit.
 func Bytes(fsys fs.FS, name string, limit int64) ([]byte, error) {
-	f, err := openFile(fsys, name)
+	f, err := fsys.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	// A scan reads a thousand attributes of a few bytes, and io.ReadAll starts at 512.
-	data := make([]byte, 0, 32)
-	for int64(len(data)) <= limit {
-		data = slices.Grow(data, 1)
-		n, err := f.Read(data[len(data):cap(data)])
-		data = data[:len(data)+n]
-		if errors.Is(err, io.EOF) && int64(len(data)) <= limit {
-			return data, nil
-		} else if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
-		}
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, err
 	}
-	return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("longer than %d bytes", limit)}
+	if int64(len(data)) > limit {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("longer than %d bytes", limit)}
+	}
+	return data, nil
 }
 
 // Attribute reads a sysfs attribute without its surrounding white space.
@@ -62,6 +56,15 @@ func Target(fsys fs.FS, name string) (string, error) {
 		target = path.Join("/", path.Dir(name), target)
 	}
 	return path.Clean("." + path.Clean(target)), nil
+}
+
+// Names returns the names in a directory.
+func Names(fsys fs.FS, dir string) (names []string, err error) {
+	entries, err := fs.ReadDir(fsys, dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
 }
 
 // List returns the names in a directory in natural order. A directory that does

@@ -2,172 +2,72 @@ package hostfs
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"strings"
 )
 
-// Root is a directory on disk, out of which no link is followed.
-//
-// It is an [os.Root] with a short cut. That opens each element of a path in turn,
-// and a card's files lie ten deep; openat2 has the kernel do the same in one call.
-// Whatever the short cut cannot answer goes the long way, and so gets its errors.
-type Root struct {
+// diskFS is what the file system of an [os.Root] implements.
+type diskFS interface {
 	fs.ReadLinkFS
-	dir     *os.File
-	fd      int
-	resolve uint64
+	fs.ReadDirFS
+	fs.StatFS
 }
 
-// OpenRoot opens dir, which must be an absolute path.
-func OpenRoot(dir string) (*Root, error) {
+// rootFS keeps the [os.Root] behind its files, for [Within].
+type rootFS struct {
+	diskFS
+	root *os.Root
+}
+
+// OpenRoot returns the files under dir, which must be an absolute path. No link is followed out of dir.
+func OpenRoot(dir string) (fs.ReadLinkFS, error) {
+	if dir == "/" {
+		// An os.Root refuses absolute links, but nothing lies outside this one.
+		return os.DirFS(dir).(fs.ReadLinkFS), nil
+	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
-	r := &Root{ReadLinkFS: root.FS().(fs.ReadLinkFS), resolve: unix.RESOLVE_BENEATH}
-	if dir == "/" {
-		// Nothing lies outside, so absolute links work.
-		r.ReadLinkFS, r.resolve = os.DirFS(dir).(fs.ReadLinkFS), 0
-	}
-	if r.dir, err = root.Open("."); err != nil {
-		return nil, errors.Join(err, root.Close())
-	}
-	r.fd = int(r.dir.Fd())
-	return r, nil
+	return rootFS{root.FS().(diskFS), root}, nil
 }
 
-// errLongWay stands for an old kernel, a seccomp profile, a link that leads out, or a rename that raced.
-var errLongWay = errors.New("the short cut failed")
-
-func (r *Root) open(name string, flags uint64) (int, error) {
-	if !fs.ValidPath(name) {
-		return -1, errLongWay
-	}
-	fd, err := unix.Openat2(r.fd, name, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: r.resolve})
-	switch {
-	case err == nil:
-		return fd, nil
-	case errors.Is(err, unix.ENOENT):
-		return -1, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return -1, errLongWay
-}
-
-// descriptor reads a file without the system calls with which an [os.File] joins the poller.
-type descriptor struct {
-	fd   int
-	name string
-}
-
-func (d descriptor) Close() error { return unix.Close(d.fd) }
-
-func (d descriptor) Read(p []byte) (int, error) {
-	for {
-		switch n, err := unix.Read(d.fd, p); {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return 0, &fs.PathError{Op: "read", Path: d.name, Err: err}
-		case n == 0 && len(p) > 0:
-			return 0, io.EOF
-		default:
-			return n, nil
+// Within returns the same files as fsys under the same names, but keeps dir open until done is called.
+//
+// An [os.Root] opens each element of a name in turn, and a card's files lie ten deep. Starting from the card's
+// directory saves most of those system calls.
+func Within(fsys fs.FS, dir string) (near fs.FS, done func()) {
+	if outer, ok := fsys.(rootFS); ok {
+		if inner, err := outer.root.OpenRoot(dir); err == nil {
+			return withinFS{outer.diskFS, inner.FS().(diskFS), dir + "/"}, func() { _ = inner.Close() }
 		}
 	}
+	return fsys, func() {}
 }
 
-func openFile(fsys fs.FS, name string) (io.ReadCloser, error) {
-	if r, ok := fsys.(*Root); ok {
-		if fd, err := r.open(name, unix.O_RDONLY); !errors.Is(err, errLongWay) {
-			return descriptor{fd, name}, err
+// withinFS is outer, with the names that start with prefix looked up in inner.
+type withinFS struct {
+	outer, inner diskFS
+	prefix       string
+}
+
+func (w withinFS) Open(name string) (fs.File, error)          { return lookUp(w, name, diskFS.Open) }
+func (w withinFS) ReadLink(name string) (string, error)       { return lookUp(w, name, diskFS.ReadLink) }
+func (w withinFS) Lstat(name string) (fs.FileInfo, error)     { return lookUp(w, name, diskFS.Lstat) }
+func (w withinFS) Stat(name string) (fs.FileInfo, error)      { return lookUp(w, name, diskFS.Stat) }
+func (w withinFS) ReadDir(name string) ([]fs.DirEntry, error) { return lookUp(w, name, diskFS.ReadDir) }
+
+// lookUp asks the outer root again after any failure but a missing file, since a link may lead out of the inner one.
+func lookUp[T any](w withinFS, name string, operation func(diskFS, string) (T, error)) (T, error) {
+	if rest, ok := strings.CutPrefix(name, w.prefix); ok {
+		result, err := operation(w.inner, rest)
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			pathErr.Path = name
+		}
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			return result, err
 		}
 	}
-	return fsys.Open(name)
+	return operation(w.outer, name)
 }
-
-// Lister is a file system with a quicker way to [Names] than its ReadDir.
-type Lister interface {
-	Names(dir string) ([]string, error)
-}
-
-// Names returns the names in a directory, in no order.
-func Names(fsys fs.FS, dir string) (names []string, err error) {
-	if lister, ok := fsys.(Lister); ok {
-		return lister.Names(dir)
-	}
-	if r, ok := fsys.(*Root); ok {
-		if names, err = r.names(dir); !errors.Is(err, errLongWay) {
-			return names, err
-		}
-	}
-	entries, err := fs.ReadDir(fsys, dir)
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names, err
-}
-
-func (r *Root) names(dir string) (names []string, err error) {
-	fd, err := r.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	var buffer [2048]byte
-	for {
-		n, err := unix.Getdents(fd, buffer[:])
-		if err != nil {
-			return nil, errLongWay
-		}
-		if n == 0 {
-			return names, nil
-		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
-	}
-}
-
-// ReadLink implements [fs.ReadLinkFS].
-func (r *Root) ReadLink(name string) (string, error) {
-	fd, err := r.open(name, unix.O_PATH|unix.O_NOFOLLOW)
-	if err == nil {
-		defer func() { _ = unix.Close(fd) }()
-		var target [512]byte
-		if n, err := unix.Readlinkat(fd, "", target[:]); err == nil && n < len(target) {
-			return string(target[:n]), nil
-		}
-	} else if !errors.Is(err, errLongWay) {
-		return "", err
-	}
-	return r.ReadLinkFS.ReadLink(name)
-}
-
-// Stat implements [fs.StatFS].
-func (r *Root) Stat(name string) (fs.FileInfo, error) {
-	if info, err := r.stat(name, 0); !errors.Is(err, errLongWay) {
-		return info, err
-	}
-	return fs.Stat(r.ReadLinkFS, name)
-}
-
-// Lstat implements [fs.ReadLinkFS].
-func (r *Root) Lstat(name string) (fs.FileInfo, error) {
-	if info, err := r.stat(name, unix.O_NOFOLLOW); !errors.Is(err, errLongWay) {
-		return info, err
-	}
-	return r.ReadLinkFS.Lstat(name)
-}
-
-func (r *Root) stat(name string, flags uint64) (fs.FileInfo, error) {
-	fd, err := r.open(name, unix.O_PATH|flags)
-	if err != nil {
-		return nil, err
-	}
-	f := os.NewFile(uintptr(fd), name)
-	defer func() { _ = f.Close() }()
-	return f.Stat()
-}
-
-// ReadDir implements [fs.ReadDirFS].
-func (r *Root) ReadDir(name string) ([]fs.DirEntry, error) { return fs.ReadDir(r.ReadLinkFS, name) }

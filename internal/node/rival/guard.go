@@ -21,7 +21,6 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
-	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
 	"github.com/fabricwire/fabricwire/internal/inventory"
@@ -55,9 +54,6 @@ type Guard struct {
 	// Report is told the findings after each check. It may be nil.
 	Report func(...finding.Finding)
 
-	opened sync.Once
-	root   *hostfs.Root
-
 	mu        sync.Mutex
 	conflicts Conflicts
 
@@ -85,7 +81,7 @@ func (g *Guard) Conflicts() Conflicts {
 // sockets again, so a rival that has only just started counts.
 func (g *Guard) Admit(devices ...device.Device) error {
 	now := g.Conflicts()
-	started, _ := g.Self.Find(g.sockets())
+	started, _ := g.Self.Find(g.Node)
 	now.Rivals = append(started, now.Rivals...)
 	for _, d := range devices {
 		if reason := now.Reason(d); reason != "" {
@@ -129,28 +125,12 @@ func (g *Guard) Run(ctx context.Context) error {
 	}
 }
 
-// quickList is a node whose directories are listed without a walk. Every prepare lists them.
-type quickList struct {
-	*nodefs.FS
-	root *hostfs.Root
-}
-
-func (q quickList) Names(dir string) ([]string, error) { return hostfs.Names(q.root, dir) }
-
-func (g *Guard) sockets() fs.FS {
-	g.opened.Do(func() { g.root, _ = hostfs.OpenRoot(g.Root) })
-	if g.root == nil {
-		return g.Node
-	}
-	return quickList{g.Node, g.root}
-}
-
 // Check looks at the node once.
 func (g *Guard) Check(ctx context.Context) {
 	before, host := g.Conflicts(), g.Inventory.Current().Host
 	var now Conflicts
 	var err error
-	if now.Rivals, err = g.Self.Find(g.sockets()); err != nil {
+	if now.Rivals, err = g.Self.Find(g.Node); err != nil {
 		now.Unknown = fmt.Sprintf("another allocator cannot be ruled out: %v", access.Explain(err))
 	}
 	asked, err := g.Self.Ask(ctx, g.Node, host)
