@@ -5,17 +5,13 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
-// The name ends in neither .json nor .yaml, so a runtime never loads it. It lies in
-// the file's own directory: containerd 1.7 notices a spec only by a rename within that.
+// A scratch file's name ends in neither .json nor .yaml, so a runtime never loads it. It is made in the
+// target's directory, because containerd 1.7 notices a spec only if it is renamed within one directory.
 const scratchPrefix = ".fabricwire-"
 
 // Write replaces the file name, with mode whatever the umask. The content may
@@ -43,7 +39,12 @@ func WriteDurably(name string, data []byte, mode fs.FileMode) error {
 // Create writes a new file in place, which is cheaper. It is for one that nobody
 // reads yet, and that is written again if a crash leaves half of it.
 func Create(name string, data []byte, mode fs.FileMode) error {
-	if err := create(name, data, mode, false); err != nil {
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return about(name, err)
+	}
+	if err := fill(f, data, mode, false); err != nil {
+		_ = os.Remove(name)
 		return about(name, err)
 	}
 	return nil
@@ -53,46 +54,35 @@ func Create(name string, data []byte, mode fs.FileMode) error {
 func IsScratch(name string) bool { return strings.HasPrefix(name, scratchPrefix) }
 
 func write(name string, data []byte, mode fs.FileMode, durable bool) error {
-	scratch := filepath.Join(filepath.Dir(name), scratchPrefix+strconv.FormatUint(rand.Uint64(), 36))
-	if err := create(scratch, data, mode, durable); err != nil {
+	scratch, err := os.CreateTemp(filepath.Dir(name), scratchPrefix)
+	if err != nil {
 		return about(name, err)
 	}
-	if err := unix.Rename(scratch, name); err != nil {
-		_ = unix.Unlink(scratch)
+	if err = fill(scratch, data, mode, durable); err == nil {
+		err = os.Rename(scratch.Name(), name)
+	}
+	if err != nil {
+		_ = os.Remove(scratch.Name())
 		return about(name, err)
 	}
 	return nil
 }
 
-// create makes its own system calls: package os would double their number, and a prepare writes three files.
-func create(name string, data []byte, mode fs.FileMode, durable bool) error {
-	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return err
-	}
-	err = unix.Fchmod(fd, uint32(mode.Perm()))
-	for err == nil && len(data) > 0 {
-		if n, failure := unix.Write(fd, data); failure == nil {
-			data = data[n:]
-		} else if !errors.Is(failure, unix.EINTR) {
-			err = failure
-		}
+// fill gives a new file its mode and content, and closes it.
+func fill(f *os.File, data []byte, mode fs.FileMode, durable bool) error {
+	err := f.Chmod(mode.Perm())
+	if err == nil {
+		_, err = f.Write(data)
 	}
 	if err == nil && durable {
-		err = unix.Fsync(fd)
+		err = f.Sync()
 	}
-	if err = cmp.Or(err, unix.Close(fd)); err != nil {
-		_ = unix.Unlink(name)
-	}
-	return err
+	return cmp.Or(err, f.Close())
 }
 
-// about names the user's file in place of the scratch file.
+// about rewrites an error of package os to name the caller's file rather than the scratch file.
 func about(name string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return &fs.PathError{Op: "write", Path: name, Err: err}
+	return &fs.PathError{Op: "write", Path: name, Err: cmp.Or(errors.Unwrap(err), err)}
 }
 
 // Try finds out whether files can be written in dir, and leaves nothing there.
