@@ -6,34 +6,26 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 // Is reports whether w is a terminal.
 func Is(w io.Writer) bool {
-	_, is := size(w)
-	return is
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // Width returns the columns of w, or 0 if it is no terminal or does not say.
 func Width(w io.Writer) int {
-	columns, _ := size(w)
-	return columns
+	if file, ok := w.(*os.File); ok {
+		if columns, _, err := term.GetSize(int(file.Fd())); err == nil {
+			return columns
+		}
+	}
+	return 0
 }
 
-func size(w io.Writer) (columns int, isTerminal bool) {
-	file, isFile := w.(*os.File)
-	if !isFile {
-		return 0, false
-	}
-	window, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
-	if err != nil {
-		return 0, false
-	}
-	return int(window.Col), true
-}
-
-// takesColour follows no-color.org, by which an empty NO_COLOR is none.
+// takesColour follows no-color.org, which says to ignore an empty NO_COLOR.
 func takesColour(w io.Writer) bool {
 	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && Is(w)
 }
