@@ -50,7 +50,7 @@ func hierarchies() ([]hierarchy, error) {
 	return mounted, nil
 }
 
-// cgroups are one lab's directories, one in each hierarchy.
+// cgroups are the directories of one lab or added node, one in each hierarchy.
 type cgroups []string
 
 func createCgroups() (cgroups, error) {
@@ -152,9 +152,23 @@ func confineCgroups() error {
 	return nil
 }
 
+// leafCgroup holds the processes of a v2 root.
+const leafCgroup = "init"
+
+// procsFiles returns the files through which a process joins one that has called confineCgroups in c.
+func (c cgroups) procsFiles() (files []string) {
+	for _, dir := range c {
+		if leaf := filepath.Join(dir, leafCgroup); unix.Access(leaf, unix.F_OK) == nil {
+			dir = leaf
+		}
+		files = append(files, filepath.Join(dir, "cgroup.procs"))
+	}
+	return files
+}
+
 // leaveRootCgroup empties the namespace's v2 root, so that runc can enable controllers in it.
 func leaveRootCgroup() error {
-	leaf := filepath.Join(cgroupRoot, "init")
+	leaf := filepath.Join(cgroupRoot, leafCgroup)
 	if err := os.Mkdir(leaf, 0o755); err != nil {
 		return err
 	}

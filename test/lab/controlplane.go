@@ -44,7 +44,7 @@ func (l *Lab) startAPIServer(t T) {
 	l.dynamic, err = dynamic.NewForConfig(l.Config)
 	testkit.Must(t, err)
 
-	l.Etcd = l.startComponent(t, nil, "etcd", "--data-dir="+stateDir+"/etcd", "--log-level=warn",
+	l.Etcd = l.first.startComponent(t, nil, "etcd", "--data-dir="+stateDir+"/etcd", "--log-level=warn",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 		"--listen-peer-urls=http://127.0.0.1:2380")
 	ready := func() error {
@@ -52,7 +52,7 @@ func (l *Lab) startAPIServer(t T) {
 		defer cancel()
 		return l.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	}
-	l.APIServer = l.startComponent(t, ready, append([]string{"kube-apiserver", l.featureGates(),
+	l.APIServer = l.first.startComponent(t, ready, append([]string{"kube-apiserver", l.featureGates(),
 		"--etcd-servers=http://127.0.0.1:2379",
 		"--advertise-address=" + NodeIP, "--secure-port=443", "--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file=" + certFile, "--tls-private-key-file=" + keyFile, "--token-auth-file=" + tokenFile,
@@ -69,8 +69,8 @@ func (l *Lab) startControllers(t T) {
 	t.Helper()
 	l.APIServer.awaitReady(t)
 	shared := []string{l.featureGates(), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"}
-	l.Scheduler = l.startComponent(t, nil, append([]string{"kube-scheduler", "--kubeconfig=" + schedulerKubeconfig}, shared...)...)
-	l.ControllerManager = l.startComponent(t, nil, append([]string{
+	l.Scheduler = l.first.startComponent(t, nil, append([]string{"kube-scheduler", "--kubeconfig=" + schedulerKubeconfig}, shared...)...)
+	l.ControllerManager = l.first.startComponent(t, nil, append([]string{
 		"kube-controller-manager", "--kubeconfig=" + Kubeconfig, "--root-ca-file=" + certFile,
 		"--service-account-private-key-file=" + signingKeyFile, "--flex-volume-plugin-dir=" + stateDir + "/volume-plugins",
 		// Nodes without a kubelet, and a kubelet that a busy machine starves, would be marked unreachable.
@@ -117,6 +117,18 @@ func writeKubeconfig(t T, path, token string) {
 		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},
 		CurrentContext: "lab",
 	}, path))
+}
+
+// writeKubeconfig gives an added node's kubelet its identity. The API server reads its tokens only at its start, so
+// the kubelet impersonates the node, which the Node authorizer and NodeRestriction treat like the node itself.
+func (n *Node) writeKubeconfig(t T) {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(Kubeconfig)
+	testkit.Must(t, err)
+	config.Clusters["lab"].Server = "https://" + NodeIP + ":443"
+	user := config.AuthInfos["lab"]
+	user.Impersonate, user.ImpersonateGroups = "system:node:"+n.Name, []string{"system:nodes"}
+	testkit.Must(t, clientcmd.WriteToFile(*config, n.Path(kubeletKubeconfig)))
 }
 
 // KubeconfigFor returns the path of a kubeconfig for a service account. tokenFlags go to `kubectl create token`.

@@ -62,7 +62,7 @@ node:
 	return err
 }
 
-// WaitForDriver waits until the driver's DaemonSets have rolled out, and returns a ready pod.
+// WaitForDriver waits until the driver has rolled out and each node has just a ready pod. It returns the first node's.
 func (l *Lab) WaitForDriver(t T) (pod *corev1.Pod) {
 	t.Helper()
 	defer func() {
@@ -78,14 +78,37 @@ func (l *Lab) WaitForDriver(t T) (pod *corev1.Pod) {
 		if i := slices.IndexFunc(sets.Items, rollingOut); i >= 0 {
 			return fmt.Errorf("the DaemonSet's status is %+v", sets.Items[i].Status)
 		}
-		pods := l.DriverPods(t)
-		if len(pods) != 1 || pods[0].DeletionTimestamp != nil || !ContainerStatus(pods[0], DriverContainer).Ready {
-			return fmt.Errorf("there are %d driver pods, and not just a ready one", len(pods))
+		var ready []*corev1.Pod
+		for _, n := range l.Nodes() {
+			one, err := n.readyDriver(t)
+			if err != nil {
+				return err
+			}
+			ready = append(ready, one)
 		}
-		pod = pods[0]
+		pod = ready[0]
 		return nil
 	})
 	return pod
+}
+
+// WaitForDriver waits until the node has just one driver pod, which is ready, and returns it.
+func (n *Node) WaitForDriver(t T) (pod *corev1.Pod) {
+	t.Helper()
+	n.lab.WaitFor(t, "the driver on "+n.Name, func() (err error) {
+		pod, err = n.readyDriver(t)
+		return err
+	})
+	return pod
+}
+
+func (n *Node) readyDriver(t T) (*corev1.Pod, error) {
+	t.Helper()
+	pods := n.DriverPods(t)
+	if len(pods) != 1 || pods[0].DeletionTimestamp != nil || !ContainerStatus(pods[0], DriverContainer).Ready {
+		return nil, fmt.Errorf("%s has %d driver pods, and not just a ready one", n.Name, len(pods))
+	}
+	return pods[0], nil
 }
 
 func rollingOut(set appsv1.DaemonSet) bool {
@@ -105,14 +128,26 @@ func (l *Lab) DriverPods(t T) []*corev1.Pod {
 	return pods
 }
 
-// DriverLog returns the log of the newest driver pod.
+// DriverPods returns the driver's pods that are bound to the node, oldest first.
+func (n *Node) DriverPods(t T) []*corev1.Pod {
+	t.Helper()
+	return slices.DeleteFunc(n.lab.DriverPods(t), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != n.Name })
+}
+
+// DriverLog is that of the first node.
 func (l *Lab) DriverLog(t T) string {
 	t.Helper()
-	pods := l.DriverPods(t)
+	return l.first.DriverLog(t)
+}
+
+// DriverLog returns the log of the node's newest driver pod.
+func (n *Node) DriverLog(t T) string {
+	t.Helper()
+	pods := n.DriverPods(t)
 	if len(pods) == 0 {
 		return ""
 	}
-	return l.Logs(t, pods[len(pods)-1], DriverContainer)
+	return n.lab.Logs(t, pods[len(pods)-1], DriverContainer)
 }
 
 // Devices returns the devices in all ResourceSlices, sorted by name.

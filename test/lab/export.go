@@ -20,22 +20,21 @@ type Export struct {
 // The standard images and the given ones are already unpacked in it.
 func (l *Lab) ExportNode(t T, address string, images ...Image) Export {
 	t.Helper()
-	l.startContainerd(t)
-	l.loadStandardImages(t)
+	l.first.startContainerd(t)
 	for _, image := range images {
 		l.LoadImage(t, image)
 	}
-	l.Containerd.Kill()
+	l.first.Containerd.Kill()
 
 	kubeconfig, err := os.ReadFile(kubeletKubeconfig)
 	testkit.Must(t, err)
 	testkit.Must(t, writeFile(kubeletKubeconfig, bytes.ReplaceAll(kubeconfig, []byte("//127.0.0.1:"), []byte("//"+NodeIP+":"))))
-	kubelet := l.configureKubelet(t, address)
+	kubelet := l.first.configureKubelet(t, address)
 	kubeletFiles, err := filepath.Glob(stateDir + "/kubelet.*")
 	testkit.Must(t, err)
 	return Export{
 		Paths:      append(kubeletFiles, "/var/lib/containerd", ContainerdConfig, cniConfigDir, certFile, keyFile),
-		Containerd: l.Containerd.command,
+		Containerd: l.first.Containerd.command,
 		Kubelet:    kubelet,
 	}
 }

@@ -72,24 +72,35 @@ func (l *Lab) LoadExampleImage(t T) {
 	l.LoadImage(t, Image{Names: []string{"docker.io/library/busybox:1.37"}, Files: l.Workload(t).Files})
 }
 
-func (l *Lab) loadStandardImages(t T) {
+func (n *Node) loadStandardImages(t T) {
 	t.Helper()
-	if !strings.Contains(l.Command(t, "ctr", "--namespace=k8s.io", "images", "list", "--quiet"), DriverImage) {
-		l.LoadImage(t, l.Workload(t))
-		l.LoadImage(t, l.Kit.Driver())
+	if !strings.Contains(n.Command(t, "ctr", "--namespace=k8s.io", "images", "list", "--quiet"), DriverImage) {
+		n.LoadImage(t, n.lab.Workload(t))
+		n.LoadImage(t, n.lab.Kit.Driver())
 	}
 }
 
-// LoadImage puts an image into containerd.
+// LoadImage gives an image to every node, and to those that are added later.
 func (l *Lab) LoadImage(t T, image Image) {
+	t.Helper()
+	l.mu.Lock()
+	l.images = append(l.images, image)
+	l.mu.Unlock()
+	for _, n := range l.Nodes() {
+		n.LoadImage(t, image)
+	}
+}
+
+// LoadImage puts an image into the node's containerd.
+func (n *Node) LoadImage(t T, image Image) {
 	t.Helper()
 	archive, err := image.Archive()
 	testkit.Must(t, err)
-	args := []string{"--namespace=k8s.io", "images", "import"}
-	if l.Options.Containerd != "1.7" {
+	args := []string{"ctr", "--namespace=k8s.io", "images", "import"}
+	if n.lab.Options.Containerd != "1.7" {
 		args = append(args, "--local")
 	}
-	_, err = l.Try(t, string(archive), "ctr", append(args, "-")...)
+	_, err = n.Try(t, string(archive), append(args, "-")...)
 	testkit.Must(t, err)
 }
 

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -21,6 +20,8 @@ import (
 //	supervisor  stays on the host, outlives its caller however that ends, and removes the cgroups
 //	init        is PID 1 of the new namespaces; when it ends, the kernel ends all else and drops the mounts
 //	inside      is the program proper, for which Inside reports true
+//
+// AddNode runs it once more, as the stage node, which sets up that node's namespaces and keeps them.
 const (
 	stageVariable = "LAB_STAGE"
 	kitVariable   = "LAB_KIT"
@@ -34,6 +35,8 @@ func init() {
 	case "init":
 		// Package initialisation is locked to the main thread, which unshare(2) needs.
 		stage = runInit
+	case "node":
+		stage = runNode
 	default:
 		return
 	}
@@ -133,7 +136,7 @@ func runInit() (int, error) {
 	if err := json.Unmarshal([]byte(os.Getenv(kitVariable)), &kit); err != nil {
 		return 0, err
 	}
-	if err := maskHost(slices.Concat([]string{kit.Repository, kit.CNI}, kit.Path, kit.HostDirs)); err != nil {
+	if err := maskHost(kit.dirs()); err != nil {
 		return 0, err
 	}
 	cmd := nextStage("inside")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // ReleaseTags are the build tags of the Makefile's binaries.
@@ -22,6 +23,11 @@ type Kit struct {
 	HostDirs []string
 	// Fabricwire, Probe and Busybox are static binaries.
 	Fabricwire, Probe, Busybox string
+}
+
+// dirs returns the host's directories that every node must see.
+func (k Kit) dirs() []string {
+	return slices.Concat([]string{k.Repository, k.CNI}, k.Path, k.HostDirs)
 }
 
 // Prepare builds or finds whatever a lab with these options needs.

@@ -1,4 +1,4 @@
-// Package lab runs a real one-node Kubernetes cluster on simulated RDMA hardware, for the tests and the demo.
+// Package lab runs a real Kubernetes cluster on simulated RDMA hardware, for the tests and the demo.
 //
 // It has three layers that can be used apart: Prepare builds the programs, Isolate makes namespaces in
 // which they cannot touch the host, and Start runs the cluster wherever it is called. Run does all three for a test.
@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/dynamic"
@@ -22,6 +23,7 @@ import (
 
 // Fixed names inside every lab.
 const (
+	// NodeName and NodeIP are those of the first node, which shares its files and network with the control plane and the test.
 	NodeName = "lab-node"
 	NodeIP   = "192.0.2.10"
 	// HardwareRoot holds the simulated sys and dev. Its dev is also the lab's /dev.
@@ -99,10 +101,18 @@ type Lab struct {
 	Config *rest.Config
 	Client kubernetes.Interface
 
-	Etcd, APIServer, Scheduler, ControllerManager, Containerd, Kubelet *Process
+	Etcd, APIServer, Scheduler, ControllerManager *Process
+	// Containerd and Kubelet are the first node's.
+	Containerd, Kubelet *Process
 
-	dynamic   dynamic.Interface
+	dynamic dynamic.Interface
+	first   *Node
+
+	mu        sync.Mutex
 	processes []*Process
+	nodes     []*Node
+	// images are those from LoadImage, which a later node gets too.
+	images []Image
 }
 
 // Start runs a cluster until t ends. It writes to /etc, /run, /var/lib and /var/log and adds addresses to lo,
@@ -110,11 +120,13 @@ type Lab struct {
 func Start(t T, kit Kit, opts Options) *Lab {
 	t.Helper()
 	l := &Lab{Options: opts.withDefaults(), Kit: kit}
+	l.first = &Node{Name: NodeName, Address: NodeIP, lab: l, root: "/"}
+	l.nodes = []*Node{l.first}
 	testkit.Must(t, os.Setenv("PATH", strings.Join(kit.Path, ":")+":"+os.Getenv("PATH")))
 	testkit.Must(t, os.Setenv("HOME", stateDir))
 	testkit.Must(t, os.Setenv("KUBECONFIG", Kubeconfig))
 	t.Cleanup(func() {
-		for _, p := range slices.Backward(l.processes) {
+		for _, p := range slices.Backward(l.components()) {
 			if t.Failed() {
 				t.Logf("end of the %s log:\n%s", p.name, tail(p.Log(), 8))
 			}
@@ -132,13 +144,13 @@ func Start(t T, kit Kit, opts Options) *Lab {
 		if !opts.RealHardware {
 			l.SetMachine(t, l.Options.Machine)
 		}
-		l.startContainerd(t)
-		l.loadStandardImages(t)
+		l.first.startContainerd(t)
 	}
 	l.startControllers(t)
 	if !opts.ControlPlaneOnly && !opts.ExternalNode {
-		l.startKubelet(t)
+		l.first.startKubelet(t)
 	}
+	l.Containerd, l.Kubelet = l.first.Containerd, l.first.Kubelet
 	return l
 }
 
@@ -151,7 +163,7 @@ func (l *Lab) WaitFor(t T, what string, check func() error) {
 		if err == nil {
 			return
 		}
-		for _, p := range l.processes {
+		for _, p := range l.components() {
 			if p.crashed() {
 				t.Fatalf("%s exited during the wait for %s:\n%s", p.name, what, tail(p.Log(), 30))
 			}
@@ -163,7 +175,7 @@ func (l *Lab) WaitFor(t T, what string, check func() error) {
 	}
 }
 
-// Try runs a program on the node and returns its standard output. The error quotes its standard error.
+// Try runs a program on the first node and returns its standard output. The error quotes its standard error.
 // kubectl, helm and ctr are on the path.
 func (l *Lab) Try(t T, stdin, program string, args ...string) (string, error) {
 	// A test's context is already cancelled when its clean-ups run.

@@ -26,9 +26,12 @@ func maskHost(keep []string) error {
 		return err
 	}
 	for _, dir := range []string{"/run", "/var/lib", "/var/log", "/opt"} {
-		if err := maskDir(dir, keep); err != nil {
+		if err := maskDir(dir, keep, func() error { return mount("tmpfs", dir, "tmpfs", 0, "mode=755") }); err != nil {
 			return err
 		}
+	}
+	if err := mount("tmpfs", filepath.Join(HardwareRoot, "dev"), "tmpfs", 0, "mode=755"); err != nil {
+		return err
 	}
 	for _, step := range []func() error{overlayEtc, maskSysctls, privateDev, confineCgroups} {
 		if err := step(); err != nil {
@@ -43,13 +46,38 @@ func maskHost(keep []string) error {
 	)
 }
 
-func maskDir(dir string, keep []string) error {
+// maskFirstNode replaces, in an added node's mount namespace, all that the first node writes to with the
+// directories under root. The directories in keep stay visible.
+func maskFirstNode(root string, keep []string) error {
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	// /run is last, because root is in it.
+	for _, dir := range []string{"/etc/cdi", filepath.Dir(ContainerdConfig), "/var/lib", "/var/log", "/run"} {
+		own := filepath.Join(root, dir)
+		if err := errors.Join(os.MkdirAll(own, 0o755), os.MkdirAll(dir, 0o755)); err != nil {
+			return err
+		}
+		if err := maskDir(dir, keep, func() error { return mount(own, dir, "", unix.MS_BIND, "") }); err != nil {
+			return err
+		}
+	}
+	for _, step := range []func() error{privateDev, confineCgroups} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.MkdirAll(tempDir, 0o755), mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""))
+}
+
+// maskDir lets cover mount something on dir, and then brings back those of keep that it has hidden.
+func maskDir(dir string, keep []string, cover func() error) error {
 	hidden, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer hidden.Close()
-	if err := mount("tmpfs", dir, "tmpfs", 0, "mode=755"); err != nil {
+	if err := cover(); err != nil {
 		return err
 	}
 	for _, path := range keep {
@@ -91,10 +119,10 @@ func maskSysctls() error {
 	return nil
 }
 
-// privateDev makes HardwareRoot/dev the lab's /dev, so that the runtime finds simulated nodes under their real names.
+// privateDev makes HardwareRoot/dev the node's /dev, so that the runtime finds simulated nodes under their real names.
 func privateDev() error {
 	dev := filepath.Join(HardwareRoot, "dev")
-	if err := mount("tmpfs", dev, "tmpfs", 0, "mode=755"); err != nil {
+	if err := os.MkdirAll(dev, 0o755); err != nil {
 		return err
 	}
 	var errs []error

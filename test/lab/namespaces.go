@@ -119,10 +119,12 @@ func (l *Lab) Describe(t T, namespace string) {
 	state, _ := l.Try(t, "", "kubectl", "get", "pods,resourceclaims,events", "--namespace", namespace)
 	t.Logf("namespace %s:\n%s", namespace, tail(state, 60))
 	// The files outlast the kubelet, and cover earlier runs of a container.
-	logs, _ := filepath.Glob("/var/log/pods/" + namespace + "_*/*/*.log")
-	for _, path := range logs[:min(len(logs), 6)] {
-		content, _ := os.ReadFile(path)
-		t.Logf("end of %s:\n%s", path, tail(string(content), 30))
+	for _, n := range l.Nodes() {
+		logs, _ := filepath.Glob(n.Path("/var/log/pods/" + namespace + "_*/*/*.log"))
+		for _, path := range logs[:min(len(logs), 6)] {
+			content, _ := os.ReadFile(path)
+			t.Logf("end of %s:\n%s", path, tail(string(content), 30))
+		}
 	}
 }
 

@@ -5,11 +5,11 @@ import (
 	"context"
 	"embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"text/template"
 	"time"
 
@@ -18,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
@@ -28,63 +27,130 @@ var configFiles embed.FS
 
 const cniConfigDir = stateDir + "/cni"
 
-// writeConfig renders one of the files in config.
-func (l *Lab) writeConfig(t T, name, path string) {
+// Node is a kubelet with its containerd and its hardware.
+type Node struct {
+	Name, Address       string
+	Containerd, Kubelet *Process
+
+	lab *Lab
+	// number is 0 for the first node. It picks the address and the pods' subnet.
+	number int
+	// root is where the lab sees the node's own directories.
+	root string
+	// enter is the command that runs its arguments on the node. The first node needs none.
+	enter []string
+}
+
+// Nodes returns the first node, then those from AddNode.
+func (l *Lab) Nodes() []*Node {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.nodes)
+}
+
+// Node returns the node of that name.
+func (l *Lab) Node(t T, name string) *Node {
 	t.Helper()
+	nodes := l.Nodes()
+	i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Name == name })
+	if i < 0 {
+		t.Fatalf("the lab runs no node %q", name)
+	}
+	return nodes[i]
+}
+
+// Path returns where the test finds one of the node's files, such as HardwareRoot or CDIDir.
+// Mounts that the node has made below that path do not show there.
+func (n *Node) Path(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/var/run/"); ok {
+		path = "/run/" + rest
+	}
+	return filepath.Join(n.root, path)
+}
+
+// Try is the lab's Try on this node.
+func (n *Node) Try(t T, stdin string, command ...string) (string, error) {
+	command = slices.Concat(n.enter, command)
+	return n.lab.Try(t, stdin, command[0], command[1:]...)
+}
+
+// Command is Try for a program that must succeed.
+func (n *Node) Command(t T, command ...string) string {
+	t.Helper()
+	command = slices.Concat(n.enter, command)
+	return n.lab.Command(t, command[0], command[1:]...)
+}
+
+func (n *Node) podSubnet() string { return fmt.Sprintf("10.244.%d.0/24", n.number) }
+
+// writeConfig renders one of the files in config.
+func (n *Node) writeConfig(t T, name, path string) {
+	t.Helper()
+	l := n.lab
 	source, err := template.ParseFS(configFiles, "config/"+name)
 	testkit.Must(t, err)
 	var content bytes.Buffer
 	testkit.Must(t, source.Execute(&content, struct {
 		Options
-		Sandbox, CNI, CNIConfig string
-	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir}))
-	testkit.Must(t, writeFile(path, content.Bytes()))
+		Sandbox, CNI, CNIConfig, PodSubnet string
+	}{l.Options, sandboxImage, l.Kit.CNI, cniConfigDir, n.podSubnet()}))
+	testkit.Must(t, writeFile(n.Path(path), content.Bytes()))
 }
 
-func (l *Lab) startContainerd(t T) {
+// startContainerd also gives it the standard images.
+func (n *Node) startContainerd(t T) {
 	t.Helper()
-	l.writeConfig(t, "cni.conflist", cniConfigDir+"/lab.conflist")
-	l.configureContainerd(t)
-	l.Containerd = l.startComponent(t, func() error {
-		_, err := l.Try(t, "", "ctr", "version")
+	n.writeConfig(t, "cni.conflist", cniConfigDir+"/lab.conflist")
+	n.configureContainerd(t)
+	n.Containerd = n.startComponent(t, func() error {
+		_, err := n.Try(t, "", "ctr", "version")
 		return err
 	}, "containerd", "--config="+ContainerdConfig)
-	l.Containerd.awaitReady(t)
+	n.Containerd.awaitReady(t)
+	n.loadStandardImages(t)
 }
 
-// SetNRI restarts containerd with NRI on or off.
+// SetNRI restarts each node's containerd with NRI on or off.
 func (l *Lab) SetNRI(t T, on bool) {
 	t.Helper()
 	l.Options.NoNRI = !on
-	l.configureContainerd(t)
-	l.Containerd.Restart(t)
+	l.reconfigureContainerd(t)
 }
 
-// SetCDI restarts containerd with CDI on or off.
+// SetCDI restarts each node's containerd with CDI on or off.
 func (l *Lab) SetCDI(t T, on bool) {
 	t.Helper()
 	l.Options.NoCDI = !on
-	l.configureContainerd(t)
-	l.Containerd.Restart(t)
+	l.reconfigureContainerd(t)
 }
 
-func (l *Lab) configureContainerd(t T) {
+func (l *Lab) reconfigureContainerd(t T) {
 	t.Helper()
-	if l.Options.NoCDI && l.Options.Containerd != "1.7" {
+	for _, n := range l.Nodes() {
+		n.configureContainerd(t)
+		n.Containerd.Restart(t)
+	}
+}
+
+func (n *Node) configureContainerd(t T) {
+	t.Helper()
+	opts := n.lab.Options
+	if opts.NoCDI && opts.Containerd != "1.7" {
 		t.Fatalf("containerd 2.4 cannot turn CDI off; use 1.7")
 	}
-	l.writeConfig(t, "containerd-"+l.Options.Containerd+".toml", ContainerdConfig)
+	n.writeConfig(t, "containerd-"+opts.Containerd+".toml", ContainerdConfig)
 }
 
-func (l *Lab) startKubelet(t T) {
+func (n *Node) startKubelet(t T) {
 	t.Helper()
-	l.Kubelet = l.startComponent(t, l.nodeReady, l.configureKubelet(t, NodeIP)...)
-	l.Kubelet.awaitReady(t)
+	n.Kubelet = n.startComponent(t, n.ready, n.configureKubelet(t, n.Address)...)
+	n.Kubelet.awaitReady(t)
 }
 
 // configureKubelet writes the kubelet's configuration and returns its command.
-func (l *Lab) configureKubelet(t T, address string) []string {
+func (n *Node) configureKubelet(t T, address string) []string {
 	t.Helper()
+	l := n.lab
 	const config = stateDir + "/kubelet.yaml"
 	// A drop-in directory will not do: the kubelet turns empty lists back into their defaults when it merges one.
 	base, err := configFiles.ReadFile("config/kubelet.yaml")
@@ -93,7 +159,7 @@ func (l *Lab) configureKubelet(t T, address string) []string {
 	testkit.Must(t, yaml.Unmarshal(append(base, l.Options.KubeletConfig...), &fields))
 	merged, err := yaml.Marshal(fields)
 	testkit.Must(t, err)
-	testkit.Must(t, writeFile(config, merged))
+	testkit.Must(t, writeFile(n.Path(config), merged))
 	// The first gate makes the kubelet carry on when it may not raise its own limits.
 	gates := []string{"KubeletInUserNamespace=true"}
 	if l.Options.Kubernetes == "1.34" {
@@ -102,15 +168,15 @@ func (l *Lab) configureKubelet(t T, address string) []string {
 	return []string{
 		"kubelet", l.featureGates(gates...), "--v=2",
 		"--config=" + config, "--kubeconfig=" + kubeletKubeconfig, "--root-dir=" + l.Options.KubeletDir,
-		"--hostname-override=" + NodeName, "--node-ip=" + address, "--tls-cert-file=" + certFile, "--tls-private-key-file=" + keyFile,
+		"--hostname-override=" + n.Name, "--node-ip=" + address, "--tls-cert-file=" + certFile, "--tls-private-key-file=" + keyFile,
 	}
 }
 
-func (l *Lab) nodeReady() error {
+func (n *Node) ready() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	// After a restart, the Node still has the condition that the last kubelet gave it.
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:10248/healthz", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.Address+":10248/healthz", nil)
 	if err != nil {
 		return err
 	}
@@ -119,7 +185,7 @@ func (l *Lab) nodeReady() error {
 		return err
 	}
 	defer response.Body.Close()
-	node, err := l.Client.CoreV1().Nodes().Get(ctx, NodeName, metav1.GetOptions{})
+	node, err := n.lab.Client.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -129,27 +195,6 @@ func (l *Lab) nodeReady() error {
 		}
 	}
 	return fmt.Errorf("the node is not ready: %v", node.Status.Conditions)
-}
-
-// SetMachine replaces the simulated hardware. With an empty name, the node has no RDMA at all.
-func (l *Lab) SetMachine(t T, name string) simulate.Machine {
-	t.Helper()
-	// sys itself stays, since the driver has it mounted.
-	sys := filepath.Join(HardwareRoot, "sys")
-	testkit.Must(t, os.MkdirAll(sys, 0o755))
-	contents, err := filepath.Glob(sys + "/*")
-	neurons, globErr := filepath.Glob(HardwareRoot + "/dev/neuron*")
-	testkit.Must(t, errors.Join(err, globErr))
-	for _, path := range append(append(contents, neurons...), HardwareRoot+"/dev/infiniband") {
-		testkit.Must(t, os.RemoveAll(path))
-	}
-	if name == "" {
-		return simulate.Machine{}
-	}
-	machine, err := simulate.Lookup(name)
-	testkit.Must(t, err)
-	testkit.Must(t, machine.Write(HardwareRoot))
-	return machine
 }
 
 // MemlockCeiling returns the highest RLIMIT_MEMLOCK that the lab's runtime can set. Without

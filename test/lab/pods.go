@@ -86,15 +86,18 @@ func (l *Lab) Exec(t T, pod *corev1.Pod, container string, command ...string) (s
 	return l.Try(t, "", "kubectl", append([]string{"exec", "--namespace", pod.Namespace, pod.Name, "--container", container, "--"}, command...)...)
 }
 
-// PID waits until a container runs, and returns its main process's id on the node.
+// PID waits until a container runs, and returns its main process's id. All nodes share the lab's process ids.
 func (l *Lab) PID(t T, pod *corev1.Pod, container string) (pid int) {
 	t.Helper()
 	l.WaitForPod(t, pod, "to run container "+container, func(pod *corev1.Pod) bool {
 		status := ContainerStatus(pod, container)
-		id := strings.TrimPrefix(status.ContainerID, "containerd://")
-		text, _ := os.ReadFile(filepath.Join("/run/containerd/io.containerd.runtime.v2.task/k8s.io", id, "init.pid"))
+		if status.State.Running == nil {
+			return false
+		}
+		tasks := l.Node(t, pod.Spec.NodeName).Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io")
+		text, _ := os.ReadFile(filepath.Join(tasks, strings.TrimPrefix(status.ContainerID, "containerd://"), "init.pid"))
 		pid, _ = strconv.Atoi(string(text))
-		return status.State.Running != nil && pid > 1 && unix.Kill(pid, 0) == nil
+		return pid > 1 && unix.Kill(pid, 0) == nil
 	})
 	return pid
 }

@@ -5,13 +5,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-// Process is a program that runs on the node, such as the kubelet.
+// Process is a program that runs on a node, such as the kubelet.
 type Process struct {
 	name    string
 	command []string
@@ -24,7 +25,7 @@ type Process struct {
 	exited  chan struct{}
 }
 
-// Spawn starts a program on the node and kills it when t ends. Its log is shown if t fails.
+// Spawn starts a program on the first node and kills it when t ends. Its log is shown if t fails.
 func (l *Lab) Spawn(t T, name string, command ...string) *Process {
 	t.Helper()
 	p := &Process{name: name, command: command, lab: l}
@@ -39,12 +40,24 @@ func (l *Lab) Spawn(t T, name string, command ...string) *Process {
 }
 
 // startComponent starts a part of the cluster, whose exit fails every wait. It does not wait for readiness.
-func (l *Lab) startComponent(t T, ready func() error, command ...string) *Process {
+func (n *Node) startComponent(t T, ready func() error, command ...string) *Process {
 	t.Helper()
-	p := &Process{name: command[0], command: command, ready: ready, lab: l}
+	l := n.lab
+	p := &Process{name: command[0], command: slices.Concat(n.enter, command), ready: ready, lab: l}
+	if n != l.first {
+		p.name += "@" + n.Name
+	}
 	p.launch(t)
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.processes = append(l.processes, p)
 	return p
+}
+
+func (l *Lab) components() []*Process {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.processes)
 }
 
 // Start starts the program again after Kill, and waits until it serves.

@@ -4,6 +4,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Nothing outside the lab's network namespace can reach the kubelet.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+healthzBindAddress: 0.0.0.0
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
