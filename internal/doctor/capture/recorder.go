@@ -145,7 +145,7 @@ func (r *recorder) content(name, place string) ([]byte, error) {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }()
-		return doctor.Essence(name, file)
+		return doctor.Redact(name, file)
 	}
 	data, err := hostfs.Bytes(r.node, name, attributeLimit)
 	if path.Base(place) == "vpd" {

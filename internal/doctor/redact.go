@@ -10,11 +10,11 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// Essence returns a file that the checks judge as they would the original, and
-// that holds nothing else of it. It is for the files outside sys and dev.
-func Essence(name string, original io.Reader) ([]byte, error) {
+// Redact returns only the parts of a file that the checks read, so that a capture gives the same findings and
+// holds no secrets. It is for the files outside sys and dev.
+func Redact(name string, original io.Reader) ([]byte, error) {
 	if slices.Contains(installerLogs, name) {
-		return logEssence(original)
+		return redactLog(original)
 	}
 	limit := configLimit
 	if isSpec(name) {
@@ -37,8 +37,8 @@ func Essence(name string, original io.Reader) ([]byte, error) {
 	return toml.Marshal(file)
 }
 
-// logEssence keeps each phrase on its line, and leaves the other lines empty.
-func logEssence(log io.Reader) ([]byte, error) {
+// redactLog keeps each phrase on its line, and leaves the other lines empty.
+func redactLog(log io.Reader) ([]byte, error) {
 	var out []byte
 	line := 1
 	err := readLog(log, func(p logPhrase) {

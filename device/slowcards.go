@@ -9,14 +9,14 @@ import (
 const (
 	// readTimeout is how long a card may take to answer before it counts as unreadable.
 	readTimeout = 5 * time.Second
-	// readPatience is how long a scan waits for a card that has answered before.
-	// Until readTimeout its last answer then stands, so it delays no news of the others.
-	readPatience = 250 * time.Millisecond
-	// forever is for a read within one that is timed already.
+	// knownCardWait is how long a scan waits for a card that has answered before. After that the scan uses the
+	// card's last answer, for up to readTimeout, so that one slow card does not hold up changes to the others.
+	knownCardWait = 250 * time.Millisecond
+	// forever is the timeout of a read that is part of another read, which has its own.
 	forever = 100 * 365 * 24 * time.Hour
 )
 
-// answer is a device after the reads that can reach its card.
+// answer is the result of describe: the completed device, or why it cannot be used.
 type answer struct {
 	Device
 	failure *fault
@@ -44,7 +44,7 @@ func (h *Host) describeAll(devices []Device, faults []*fault) {
 			continue
 		}
 		d := devices[i]
-		a, ok := read.Within(readPatience)
+		a, ok := read.Within(knownCardWait)
 		if !ok {
 			if a, ok = earlier[d.SysPath]; !ok || a.Name != d.Name || time.Since(read.Began) >= readTimeout {
 				a, ok = read.Within(readTimeout)

@@ -24,7 +24,7 @@ func TestHungCardsDelayNoNewsOfTheOthers(t *testing.T) {
 		hang.Store(true)
 		files[m.NICs[3].SysPath()+"/ports/1/state"] = file("1: DOWN")
 		start := time.Now()
-		if s := scan(t, h); len(s.Devices) != 4 || !s.Devices[0].Up() || s.Devices[3].Up() || time.Since(start) > readPatience {
+		if s := scan(t, h); len(s.Devices) != 4 || !s.Devices[0].Up() || s.Devices[3].Up() || time.Since(start) > knownCardWait {
 			t.Errorf("after %s: %+v", time.Since(start), s)
 		}
 		time.Sleep(readTimeout)
