@@ -20,8 +20,8 @@ func newMigrateCommand() *cobra.Command {
 		Use:   "migrate FILE",
 		Short: "Print a manifest with claims in place of vpc.amazonaws.com/efa",
 		Long: "Print a manifest with claims in place of vpc.amazonaws.com/efa, and the claim templates that it needs.\n\n" +
-			"Everything else stays byte for byte. Standard error says what changes for the job, and what was left alone\n" +
-			"and why. - is standard input.",
+			"All other text stays as it is, and is written as UTF-8. Standard error says what changes for the job, and\n" +
+			"what was left alone and why. - is standard input.",
 		Example: "  fabricwire migrate job.yaml > job-claims.yaml\n  fabricwire migrate --align --simulate p5.48xlarge job.yaml\n" +
 			"  helm template my-chart | fabricwire migrate --drop-privileges - | kubectl apply -f -",
 		Args: cobra.ExactArgs(1),

@@ -3,6 +3,8 @@ package doctor_test
 import (
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 )
@@ -22,6 +24,11 @@ func runs(runtime string) func(*doctor.Setup) {
 	return func(s *doctor.Setup) { s.Runtime = runtime }
 }
 
+func inUTF16(text string) string {
+	stored, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	return stored
+}
+
 func viaNRI(s *doctor.Setup) { s.InjectNRI = true }
 
 var configScenarios = []scenario{
@@ -30,6 +37,7 @@ var configScenarios = []scenario{
 		name: "CDI off, with BOM, CRLF and comments", want: []string{"error cdi-disabled"},
 		files: files{containerd: "\ufeff" + strings.ReplaceAll("# enable_cdi = true\n"+v3+cri3+"enable_cdi = false # for now\n", "\n", "\r\n")},
 	},
+	{name: "CDI off, in UTF-16", files: files{containerd: inUTF16(v3 + cri3 + "enable_cdi = false\n")}, want: []string{"error cdi-disabled"}},
 	{name: "CDI off by a dotted key", files: files{containerd: v3 + `plugins."io.containerd.cri.v1.runtime".enable_cdi = false`}, want: []string{"error cdi-disabled"}},
 	{name: "containerd 2.4 has no CDI switch", files: files{containerd: v3 + cri3 + "enable_cdi = false\n"}, setup: runs("containerd://2.4.2")},
 	{name: "CDI off under NRI injection", files: files{containerd: v3 + cri3 + "enable_cdi = false\n"}, setup: viaNRI},

@@ -43,6 +43,7 @@ var hostScenarios = []scenario{
 		want: []string{unbound, "error efa-installer-failed: output.log.1:7"},
 	},
 	{name: "installer failed but EFA works", files: files{outputLog: diskFull + failed}, want: []string{"info efa-installer-failed: driver works"}},
+	{name: "a log in UTF-16", files: files{outputLog: inUTF16(diskFull + failed)}, want: []string{"info efa-installer-failed: driver works"}},
 	{name: "no logs", files: files{"var/log": gone}, want: []string{"info not-checked: EFA installer: /var/log/cloud-init-output.log is not there"}},
 	{name: "log is a loop", files: files{outputLog: "-> /" + outputLog}, want: []string{"info not-checked: too many levels"}},
 

@@ -8,6 +8,8 @@ import (
 	"io"
 	"regexp"
 	"slices"
+
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 )
 
 const logLimit = 256 << 20
@@ -23,7 +25,7 @@ type logMark struct {
 	pattern *regexp.Regexp
 	// cause and fix are set for a phrase that explains a failure.
 	cause, fix string
-	// fatal is set for the installer's last words, which count only within a run.
+	// fatal marks a message with which the installer exits. It counts only after a run has started.
 	fatal bool
 }
 
@@ -94,7 +96,7 @@ func phrasesIn(text []byte, line int) (phrases []logPhrase) {
 // readLog calls found for each phrase. A line longer than its buffer, such as a
 // progress bar, is read in pieces.
 func readLog(r io.Reader, found func(logPhrase)) error {
-	limited := &io.LimitedReader{R: r, N: logLimit + 1}
+	limited := &io.LimitedReader{R: textfile.NewReader(r), N: logLimit + 1}
 	reader := bufio.NewReaderSize(limited, 64<<10)
 	for line := 1; ; {
 		piece, err := reader.ReadSlice('\n')

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 )
 
 const (
@@ -72,8 +73,8 @@ type nriSection struct {
 	} `toml:"default_validator,omitempty"`
 }
 
-// configError is a file that the runtime would refuse. It has no words of the
-// parser's, which can quote the file.
+// configError is a file that the runtime would refuse. It leaves out the parser's
+// message, which could quote a password from the file.
 type configError struct {
 	name string
 	line int
@@ -83,7 +84,7 @@ func (e *configError) Error() string { return fmt.Sprintf("/%s:%d is not valid",
 
 func parseRuntimeFile(name string, data []byte) (runtimeFile, error) {
 	file := runtimeFile{name: name}
-	err := toml.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &file)
+	err := toml.NewDecoder(textfile.NewReader(bytes.NewReader(data))).Decode(&file)
 	if err == nil {
 		return file, nil
 	}

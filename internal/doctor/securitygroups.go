@@ -9,11 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
@@ -46,8 +45,7 @@ func readAll(r io.Reader, limit int) ([]byte, error) {
 // ReadSecurityGroups reads the command's JSON or YAML: whole, or cut down by
 // --query to the list or to one group, and several outputs one after another.
 func ReadSecurityGroups(r io.Reader) ([]SecurityGroup, error) {
-	// PowerShell's ">" writes UTF-16.
-	data, err := readAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), groupsLimit)
+	data, err := readAll(textfile.NewReader(r), groupsLimit)
 	if err != nil {
 		return nil, err
 	}

@@ -117,6 +117,7 @@ func TestBadProfilesAreRefusedByCause(t *testing.T) {
 		cleanProfiles + "---\n" + cleanProfiles:              `"efa" is defined twice`,
 		cleanProfiles + "  empty:\n":                         `profile "empty": it has no mounts`,
 		cleanProfiles + strings.Repeat("#\n", profilesLimit): "over 1 MiB",
+		cleanProfiles + "# caf\xe9\n":                        "line 5: the file is not UTF-8",
 	} {
 		if _, err := parseProfiles(strings.NewReader(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 )
 
 // profilesLimit is the size of a ConfigMap.
@@ -53,6 +54,9 @@ func parseProfiles(r io.Reader) (map[string][]cdi.Mount, error) {
 	}
 	if len(data) > profilesLimit {
 		return nil, errors.New("the file is over 1 MiB")
+	}
+	if data, err = textfile.Decode(data); err != nil {
+		return nil, err
 	}
 	profiles := map[string][]cdi.Mount{}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))

@@ -10,6 +10,9 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
 
@@ -36,7 +39,12 @@ func Bytes(fsys fs.FS, name string, limit int64) ([]byte, error) {
 // Attribute reads a sysfs attribute without its surrounding white space.
 func Attribute(fsys fs.FS, name string) (string, error) {
 	data, err := Bytes(fsys, name, attributeLimit)
-	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err
+	if err != nil {
+		return "", err
+	}
+	// A copy of a host may have been through an editor.
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return strings.TrimSpace(string(text)), err
 }
 
 // Optional reads an attribute that may be absent, or fail by design.

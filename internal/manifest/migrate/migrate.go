@@ -31,7 +31,7 @@ type Options struct {
 	AcceleratorClass string
 }
 
-// File returns the converted manifest, and notes on what changes with it and on what was left alone.
+// File returns the converted manifest in UTF-8, and notes on what changes with it and on what was left alone.
 func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
 	file, err := source.Read(r)
 	if err != nil {
@@ -43,8 +43,7 @@ func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
 	for _, doc := range file.Documents {
 		m.document(doc)
 	}
-	out, err := file.Bytes()
-	return out, m.finalNotes(), err
+	return file.Bytes(), m.finalNotes(), nil
 }
 
 // A migration converts one file.

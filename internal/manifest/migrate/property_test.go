@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/rogpeppe/go-internal/txtar"
 	"golang.org/x/text/encoding"
@@ -81,13 +82,15 @@ func TestAnyLayoutConvertsToTheSameObjects(t *testing.T) {
 		if err != nil {
 			t.Fatalf("seed %d: %v in\n%s", seed, err, input)
 		}
-		decoded, err := codec.NewDecoder().String(string(out))
-		got := strings.ReplaceAll(decoded, newline, "\n")
+		got := strings.ReplaceAll(string(out), newline, "\n")
 		fail := func(what string) {
 			t.Fatalf("seed %d: %s\nnotes: %v\n=== in\n%s\n=== out\n%s", seed, what, notes, input, got)
 		}
-		if again, _ := codec.NewEncoder().String(strings.ReplaceAll(got, "\n", newline)); err != nil || again != string(out) || strings.Contains(got, "\r") {
-			fail("the encoding or the line endings changed")
+		if !utf8.Valid(out) || strings.HasPrefix(got, "\ufeff") {
+			fail("it is not plain UTF-8")
+		}
+		if strings.ReplaceAll(got, "\n", newline) != string(out) || strings.Contains(got, "\r") {
+			fail("the line endings changed")
 		}
 		if !reflect.DeepEqual(objectsOf(t, got), objectsOf(t, want)) {
 			fail("other objects than in\n" + want)

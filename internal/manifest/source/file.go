@@ -1,14 +1,17 @@
 // Package source reads YAML and JSON manifests as people keep them, and edits them by splicing text, so that
-// everything outside an edit stays byte for byte.
+// all text outside an edit stays as it was.
 package source
 
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 )
 
 // The limits of one file. Below them, the cost of reading and editing is linear in its size.
@@ -39,7 +42,6 @@ func (e *Error) Error() string {
 // A File is a sequence of documents whose texts, joined, are the whole file.
 type File struct {
 	Documents []*Document
-	encoding  encoding
 }
 
 // A Document is one YAML document or JSON value, with the comments and the separator before it.
@@ -59,15 +61,18 @@ func Read(r io.Reader) (*File, error) {
 	if len(data) > MaxBytes {
 		return nil, &Error{Message: fmt.Sprintf("the file is larger than %d MiB", MaxBytes>>20), Fix: "split it into several files"}
 	}
-	text, enc, err := decode(data)
-	if err != nil {
+	data, err = textfile.Decode(data)
+	if damage, ok := errors.AsType[*textfile.DamageError](err); ok {
+		return nil, &Error{Line: damage.Line, Message: textfile.Cause, Fix: textfile.Fix}
+	} else if err != nil {
 		return nil, err
 	}
+	text := string(data)
 	texts := splitDocuments(text)
 	if len(texts) > MaxDocuments {
 		return nil, &Error{Message: fmt.Sprintf("the file has more than %d documents", MaxDocuments), Fix: "split it into several files"}
 	}
-	file := &File{encoding: enc}
+	file := &File{}
 	line, newline, budget := 1, lineEnding(text, "\n"), maxAliasValues
 	for _, text := range texts {
 		root, err := parse(text, line, &budget)
@@ -80,13 +85,13 @@ func Read(r io.Reader) (*File, error) {
 	return file, nil
 }
 
-// Bytes returns the file with its edits, in the encoding that it was read in.
-func (f *File) Bytes() ([]byte, error) {
-	var text strings.Builder
+// Bytes returns the file with its edits, as UTF-8 without a byte-order mark.
+func (f *File) Bytes() []byte {
+	var text []byte
 	for _, doc := range f.Documents {
-		text.WriteString(doc.text)
+		text = append(text, doc.text...)
 	}
-	return f.encoding.encode(text.String())
+	return text
 }
 
 // splitDocuments cuts as kubectl does: between the values of a JSON stream, or else before each "---" line.

@@ -11,6 +11,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/fabricwire/fabricwire/internal/host/textfile"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
@@ -73,8 +74,8 @@ func TestFilesReadLikeCleanOnes(t *testing.T) {
 			if got, _ := json.Marshal(values); string(got) != c.want || line != c.line {
 				t.Errorf("got %s on line %d, want %s on line %d", got, line, c.want, c.line)
 			}
-			if again, err := file.Bytes(); err != nil || string(again) != c.text {
-				t.Errorf("written back as %q, %v", again, err)
+			if want, _ := textfile.Decode([]byte(c.text)); !bytes.Equal(file.Bytes(), want) {
+				t.Errorf("written back as %q", file.Bytes())
 			}
 		})
 	}
@@ -117,7 +118,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"list as key":     {"[a]: b\n", "line 1: a key is a list"},
 		"Windows-1252":    {"a: b\n# caf\xe9\n", "line 2: the file is not UTF-8"},
 		"UTF-16, no mark": {"a\x00:\x00 \x00b\x00", "UTF-16 with a byte-order mark"},
-		"cut UTF-16":      {"\xff\xfea\x00:", "starts like UTF-16 but is not"},
+		"cut UTF-16":      {"\xff\xfea\x00:", "line 1: the file is not UTF-8 or UTF-16"},
 		"size":            {strings.Repeat("#", source.MaxBytes+1), "larger than 8 MiB"},
 		"documents":       {strings.Repeat("---\n", source.MaxDocuments+1), "more than 50000 documents"},
 		"depth":           {strings.Repeat("[", 300) + strings.Repeat("]", 300), "more than 200 levels"},
@@ -147,7 +148,7 @@ func TestAnEditWithASideEffectChangesNothing(t *testing.T) {
 	if err := edit.Apply(); !errors.Is(err, source.ErrSideEffect) {
 		t.Errorf("got %v", err)
 	}
-	if got, _ := file.Bytes(); string(got) != text {
+	if got := file.Bytes(); string(got) != text {
 		t.Errorf("the text became %q", got)
 	}
 }
@@ -174,8 +175,9 @@ func FuzzEdit(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if same, err := file.Bytes(); err != nil || !bytes.Equal(same, data) {
-			t.Fatalf("written back as %q, %v", same, err)
+		text, _ := textfile.Decode(data)
+		if !bytes.Equal(file.Bytes(), text) {
+			t.Fatalf("written back as %q", file.Bytes())
 		}
 		doc := file.Documents[0]
 		if doc.Root == nil {
@@ -192,8 +194,8 @@ func FuzzEdit(f *testing.F) {
 			edit.Append(n, "e", nil, source.String("new"))
 		}
 		applyErr := edit.Apply()
-		out, _ := file.Bytes()
-		if _, err := source.Read(bytes.NewReader(out)); err != nil || applyErr != nil && !bytes.Equal(out, data) {
+		out := file.Bytes()
+		if _, err := source.Read(bytes.NewReader(out)); err != nil || applyErr != nil && !bytes.Equal(out, text) {
 			t.Fatalf("%v, %v: %q", applyErr, err, out)
 		}
 	})

@@ -85,6 +85,14 @@ func TestAnAbsoluteLinkIsFollowedOnlyFromTheRealRoot(t *testing.T) {
 	}
 }
 
+func TestAnAttributeLosesItsByteOrderMark(t *testing.T) {
+	for _, stored := range []string{"Y\n", "\ufeffY\r\n", "\xff\xfeY\x00\n\x00"} {
+		if got := Optional(fstest.MapFS{"f": {Data: []byte(stored)}}, "f"); got != "Y" {
+			t.Errorf("%q was read as %q", stored, got)
+		}
+	}
+}
+
 func TestBytesRefusesOneByteOverTheLimit(t *testing.T) {
 	fsys := fstest.MapFS{"f": {Data: []byte("1234")}}
 	if data, err := Bytes(fsys, "f", 4); err != nil || string(data) != "1234" {
