@@ -1,4 +1,4 @@
-# "make push" and "make dist" assemble the same image without an engine, in test/cmd/dist. A test compares the two.
+# "make push" and "make dist" assemble the same image without an engine, in tools/dist. A test compares the two.
 ARG BUILDER=docker.io/library/golang:1.26-bookworm
 
 FROM --platform=$BUILDPLATFORM $BUILDER AS build
@@ -15,7 +15,7 @@ RUN umask 022 \
     && GOARCH=$TARGETARCH go build -tags grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/local/bin/fabricwire ./cmd/fabricwire \
     && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
     && mkdir /image/licenses && cat LICENSE > /image/licenses/LICENSE \
-    && go run test/cmd/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES
+    && go run tools/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES
 
 FROM scratch
 ARG VERSION=devel

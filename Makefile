@@ -31,10 +31,10 @@ dist/fabricwire-linux-%: FORCE
 	GOOS=linux GOARCH=$* $(BUILD) -o $@ ./cmd/fabricwire
 
 dist/THIRD-PARTY-NOTICES: cross
-	go run test/cmd/notices/main.go $(ARCHITECTURES) > $@
+	go run tools/notices/main.go $(ARCHITECTURES) > $@
 
 bin/dist: FORCE
-	go -C test build -o ../$@ ./cmd/dist
+	go -C tools build -o ../$@ ./dist
 
 FORCE:
 
@@ -63,6 +63,7 @@ test: lint test-unit test-lab ## Run everything
 
 test-unit: ## Run the product's tests under the race detector
 	CGO_ENABLED=1 go test -race ./...
+	go -C tools test ./...
 
 fuzz: ## Fuzz each reader for FUZZTIME; make test runs only their seeds
 	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
@@ -88,11 +89,12 @@ FAULTS ?= 200
 soak: tools ## Inject FAULTS faults while PODS pods come and go, as SEED decides; see docs/faults.md
 	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -outage 1m -nri-timeout 2s
 
-lint: ## Run golangci-lint on both modules, and check that they are tidy
+lint: ## Run golangci-lint on all three modules, and check that they are tidy
 	go mod tidy -diff
 	go -C test mod tidy -diff
-	tools=$$(go -C test run ./cmd/tool golangci-lint) && \
-		"$$tools/golangci-lint" run ./... && cd test && "$$tools/golangci-lint" run ./...
+	go -C tools mod tidy -diff
+	bin=$$(go -C test run ./cmd/tool golangci-lint) && \
+		for module in . test tools; do (cd $$module && "$$bin/golangci-lint" run ./...) || exit; done
 
 generate: ## Render deploy/fabricwire.yaml from the chart, and docs/reference.md from the code
 	go test -p 1 -count=1 -run TestReference ./cmd/fabricwire ./dra $(addprefix ./internal/,doctor doctor/check node/metrics testkit/referencetest) -regenerate

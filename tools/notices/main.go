@@ -1,7 +1,7 @@
 // Command notices prints the licence, notice and patent files of all that is linked into fabricwire on the
 // architectures that it is given. Run it in the root of the checkout.
 //
-// It is one file that imports only the standard library, so that the Dockerfile can run it without the rest of test.
+// It is one file that imports only the standard library, so that the Dockerfile can run it without the rest of tools.
 package main
 
 import (

@@ -16,11 +16,17 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/klauspost/compress/gzip"
-
-	"github.com/fabricwire/fabricwire/test/lab/filecap"
 )
 
 const entrypoint = "/usr/local/bin/fabricwire"
+
+const (
+	// capabilityRecord is the key under which a tar file keeps the security.capability attribute.
+	capabilityRecord = "SCHILY.xattr.security.capability"
+	// permitDACOverride is the attribute that `setcap cap_dac_override+p` writes:
+	// revision 2 without the effective flag, then the permitted and inheritable sets, low words first.
+	permitDACOverride = "\x00\x00\x00\x02" + "\x02\x00\x00\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00"
+)
 
 // index returns the image for all architectures. test/dist checks that it is what the Dockerfile builds.
 func (r release) index() (v1.ImageIndex, error) {
@@ -141,7 +147,7 @@ func (r release) writeTar(to io.Writer, entries []entry) error {
 			header.Typeflag, header.Mode, header.Size = tar.TypeReg, 0o644, int64(len(content))
 		}
 		if e.program {
-			header.Mode, header.PAXRecords = 0o755, map[string]string{filecap.PAXRecord: filecap.PermitDACOverride}
+			header.Mode, header.PAXRecords = 0o755, map[string]string{capabilityRecord: permitDACOverride}
 		}
 		if err := w.WriteHeader(header); err != nil {
 			return err
