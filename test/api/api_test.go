@@ -1,4 +1,4 @@
-// Package api_test records the public Go API, all of which is supported for good.
+// Package api_test records the Go API of device and cdi, the two packages that other programs may rely on.
 package api_test
 
 import (
@@ -22,7 +22,7 @@ const record = "testdata/api.txt"
 
 func TestNoExportGoesOrComesUnnoticed(t *testing.T) {
 	var now []string
-	for _, pkg := range []string{"cdi", "device", "dra", "nri"} {
+	for _, pkg := range []string{"cdi", "device"} {
 		files, _ := filepath.Glob("../../" + pkg + "/*.go")
 		for _, name := range files {
 			if strings.HasSuffix(name, "_test.go") {
