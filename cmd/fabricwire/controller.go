@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/controller"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/node/probe"
@@ -19,8 +20,8 @@ func newControllerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Keep work off nodes until their devices are ready",
-		Long: "Keep the condition FabricReady on nodes that have the label fabricwire.io/expected-devices or the taint\n" +
-			"fabricwire.io/not-ready, and remove that taint once enough healthy devices are published.",
+		Long: "Keep the condition FabricReady on nodes that have the label " + api.ExpectedLabel + " or the taint\n" +
+			api.GateTaint + ", and remove that taint once enough healthy devices are published.",
 		Example: "  fabricwire controller --namespace fabricwire\n  fabricwire controller --namespace fabricwire --retaint-after 5m --retaint-max 10",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -48,7 +49,7 @@ func newControllerCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	cluster.register(flags)
+	cluster.register(flags, ", as given to the nodes")
 	flags.StringVar(&options.Namespace, "namespace", "", "`namespace` of the plugin's pods and the leader's Lease (required)")
 	flags.DurationVar(&options.Grace, "grace", 10*time.Second, "how long a restart of a plugin or kubelet may take before the condition shows it")
 	flags.DurationVar(&options.RetaintAfter, "retaint-after", 0, "taint an open node again once it has failed for this long; 0 means never")

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/cluster/status"
 )
@@ -21,11 +22,13 @@ type clusterFlags struct {
 	shares    int
 }
 
-func (c *clusterFlags) register(flags *pflag.FlagSet) {
+// register ends the help of the flags that count cards with note.
+func (c *clusterFlags) register(flags *pflag.FlagSet, note string) {
 	c.kubeFlags.register(flags)
-	flags.StringSliceVar(&c.resources, "resource-names", []string{"vpc.amazonaws.com/efa", "rdma/hca"},
-		"`names` of the resources that count on a node with no ResourceSlice, as in device plugin mode")
-	flags.IntVar(&c.shares, "shares", 1, "`number` of those resources that each device counts for, as given to the nodes")
+	defaults := api.Defaults()
+	flags.StringSliceVar(&c.resources, "resource-names", []string{defaults[api.EFA], defaults[api.RDMA]},
+		"`names` of the resources through which limits get cards"+note)
+	flags.IntVar(&c.shares, "shares", 1, "`number` of those resources that each card counts for"+note)
 }
 
 func (c *clusterFlags) sources() (readiness.Sources, error) {
@@ -42,7 +45,7 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show every node's devices, problems first, or why a pod waits",
 		Long: "Show every node's devices, problems first, or why a pod waits.\n\n" +
-			"The exit status is 1 if a node is not ready or, with --pod, if the pod is pending.",
+			"The exit status is 1 if a node is not ready or, with --pod, if the pod is pending or failed at admission.",
 		Example: "  fabricwire status\n  fabricwire status -o json\n  kubectl fabricwire --pod trainer-0 -n research",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,6 +58,7 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			options.KeepResources, options.KeepShares = cmd.Flags().Changed("resource-names"), cmd.Flags().Changed("shares")
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			result, err := status.Describe(ctx, sources, options)
@@ -72,7 +76,7 @@ func newStatusCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	cluster.register(flags)
+	cluster.register(flags, "; unless it is given, the DeviceClasses tell")
 	flags.StringVar(&cluster.context, "context", "", "`name` of the kubeconfig's context")
 	flags.StringVar(&options.Pod.Name, "pod", "", "say why the pod of this `name` waits")
 	flags.StringVarP(&options.Pod.Namespace, "namespace", "n", "", "the pod's `namespace`; by default the context's")

@@ -162,7 +162,7 @@ func (c cluster) status(t *testing.T, args ...string) (out string, failed bool) 
 	return out, err != nil
 }
 
-func (c cluster) row(t *testing.T, name string) status.Node {
+func (c cluster) row(t *testing.T, name string) status.Row {
 	t.Helper()
 	out, _ := c.status(t, "-o", "json")
 	var result status.Cluster
@@ -172,7 +172,7 @@ func (c cluster) row(t *testing.T, name string) status.Node {
 			return row
 		}
 	}
-	return status.Node{}
+	return status.Row{}
 }
 
 // waitExplained waits until status explains the pending pod in these words.

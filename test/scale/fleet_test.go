@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -97,7 +98,7 @@ func (f *fleet) heartbeat(t *testing.T, i int) {
 // breakNode expects more devices of an open node than it has, and waits until its condition says so.
 func (f *fleet) breakNode(t *testing.T, i int) {
 	t.Helper()
-	f.patch(t, i, `{"metadata": {"labels": {"`+readiness.ExpectedLabel+`": "33"}}}`)
+	f.patch(t, i, `{"metadata": {"labels": {"`+api.ExpectedLabel+`": "33"}}}`)
 	f.WaitFor(t, "the node's condition to change", func() error {
 		node, err := f.Client.CoreV1().Nodes().Get(t.Context(), nodeName(i), metav1.GetOptions{})
 		if err == nil && (readiness.Driver{}).NodeOf(node).Condition.Status != corev1.ConditionFalse {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
@@ -27,18 +27,18 @@ type model struct {
 // takeModel runs a pod with all the real node's cards, and reads what the kubelet, the scheduler and the driver wrote.
 func takeModel(t *testing.T, l *lab.Lab, namespace string) (m model) {
 	t.Helper()
-	api := l.Client.ResourceV1()
+	client := l.Client.ResourceV1()
 	l.WaitForDevices(t, 32)
 	holder := lab.Pod(namespace, "holder", "holder")
 	l.Create(t, lab.Claim(namespace, "holder", lab.Request("efa", lab.EFAClass, 0)), holder)
 	l.WaitForPhase(t, holder, corev1.PodRunning)
 	l.WaitFor(t, "the claim's device status", func() (err error) {
-		if m.realClaim, err = api.ResourceClaims(namespace).Get(t.Context(), "holder", metav1.GetOptions{}); err == nil && len(m.realClaim.Status.Devices) != 32 {
+		if m.realClaim, err = client.ResourceClaims(namespace).Get(t.Context(), "holder", metav1.GetOptions{}); err == nil && len(m.realClaim.Status.Devices) != 32 {
 			err = fmt.Errorf("it has %d devices", len(m.realClaim.Status.Devices))
 		}
 		return err
 	})
-	slices, err := api.ResourceSlices().List(t.Context(), metav1.ListOptions{})
+	slices, err := client.ResourceSlices().List(t.Context(), metav1.ListOptions{})
 	testkit.Must(t, err)
 	m.realSlice, m.realPlugin = &slices.Items[0], l.DriverPods(t)[0]
 
@@ -58,7 +58,7 @@ func takeModel(t *testing.T, l *lab.Lab, namespace string) (m model) {
 // dressAsEC2 adds what a gated GPU node in a cloud has and the lab's lacks.
 func dressAsEC2(node *corev1.Node) {
 	maps.Copy(node.Labels, map[string]string{
-		readiness.ExpectedLabel: "max", corev1.LabelInstanceTypeStable: "p5.48xlarge",
+		api.ExpectedLabel: "max", corev1.LabelInstanceTypeStable: "p5.48xlarge",
 		corev1.LabelTopologyRegion: "us-east-1", corev1.LabelTopologyZone: "us-east-1a",
 	})
 	const labelsOfOperators, imagesThatAKubeletReports = 60, 50
@@ -66,7 +66,7 @@ func dressAsEC2(node *corev1.Node) {
 		node.Labels[fmt.Sprint("feature.node.kubernetes.io/example-feature-", i)] = "true"
 	}
 	node.Spec.Taints = []corev1.Taint{
-		{Key: "nvidia.com/gpu", Effect: corev1.TaintEffectNoSchedule}, {Key: readiness.TaintKey, Effect: corev1.TaintEffectNoSchedule},
+		{Key: "nvidia.com/gpu", Effect: corev1.TaintEffectNoSchedule}, {Key: api.GateTaint, Effect: corev1.TaintEffectNoSchedule},
 	}
 	for i := len(node.Status.Images); i < imagesThatAKubeletReports; i++ {
 		name := fmt.Sprint("registry.example.com/machine-learning/training-image-", i)

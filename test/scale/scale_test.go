@@ -123,7 +123,7 @@ func (f *fleet) status(t *testing.T, args ...string) {
 		if err := json.Unmarshal(out, &answer); err != nil {
 			t.Fatal(errors.Join(exit, err))
 		}
-		busy := slices.DeleteFunc(answer.Nodes, func(n status.Node) bool { return n.Healthy != 32 || n.Allocated == nil || *n.Allocated != 32 })
+		busy := slices.DeleteFunc(answer.Nodes, func(n status.Row) bool { return n.Healthy != 32 || n.Allocated == nil || *n.Allocated != 32 })
 		if len(busy) < f.size || args != nil && len(answer.Pod.Obstacles) == 0 {
 			t.Fatalf("status shows %d busy nodes, and for the pod %+v", len(busy), answer.Pod)
 		}

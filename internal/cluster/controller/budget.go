@@ -19,7 +19,7 @@ type budget struct {
 
 func newBudget(limit intstr.IntOrString) budget { return budget{max: limit, taken: map[string]bool{}} }
 
-func (b *budget) observe(before, after *readiness.Node) {
+func (b *budget) observe(before, after *readiness.NodeSummary) {
 	if before != nil && before.Gated() {
 		b.gated--
 	}

@@ -58,7 +58,7 @@ type controller struct {
 	// synced is set once the stores hold the whole cluster, and working once every node is in the queue.
 	synced, working atomic.Bool
 
-	nodes      store[readiness.Node]
+	nodes      store[readiness.NodeSummary]
 	slices     store[readiness.Slice]
 	plugins    store[readiness.Plugin]
 	reports    store[report.Report]
@@ -87,7 +87,7 @@ func newController(sources readiness.Sources, options Options) *controller {
 				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[string]{Queue: newLanes(c.laneOf)}),
 			}),
 		})
-	c.nodes = newStore(c.sources.Nodes(), sources.Driver.NodeOf, func(n readiness.Node) string { return n.Name }, c.nodeChanged)
+	c.nodes = newStore(c.sources.Nodes(), sources.Driver.NodeOf, func(n readiness.NodeSummary) string { return n.Name }, c.nodeChanged)
 	c.slices = byNode(c, c.sources.Slices(""), readiness.SliceOf, func(s readiness.Slice) string { return s.Node })
 	c.plugins = byNode(c, c.sources.Plugins(c.Namespace), readiness.PluginOf, func(p readiness.Plugin) string { return p.Node })
 	c.reports = byNode(c, c.sources.Reports(), report.Of, func(r report.Report) string { return r.Node })
@@ -115,7 +115,7 @@ func byNode[O object, T any](c *controller, source readiness.Source[O], reduce f
 	})
 }
 
-func (c *controller) nodeChanged(before, after *readiness.Node) {
+func (c *controller) nodeChanged(before, after *readiness.NodeSummary) {
 	name := cmp.Or(after, before).Name
 	c.mu.Lock()
 	c.budget.observe(before, after)
@@ -210,7 +210,7 @@ func (c *controller) work(ctx context.Context) bool {
 	return true
 }
 
-func (c *controller) facts(node readiness.Node) readiness.Facts {
+func (c *controller) facts(node readiness.NodeSummary) readiness.Facts {
 	return readiness.Facts{
 		Node:       node,
 		Slices:     c.slices.get(node.Name),

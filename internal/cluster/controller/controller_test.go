@@ -24,6 +24,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
@@ -45,7 +46,7 @@ func nodeName(i int) string { return fmt.Sprint("node-", i) }
 func newNode(name string) *corev1.Node {
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: readiness.TaintKey, Effect: corev1.TaintEffectNoSchedule}}},
+		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: api.GateTaint, Effect: corev1.TaintEffectNoSchedule}}},
 	}
 }
 
@@ -82,7 +83,7 @@ func withClosedFleet(t *testing.T, size int, after, writeTime time.Duration, tes
 		defer time.Sleep(time.Hour) // for the back-off of Events
 		defer stop()
 		go func() {
-			_ = Run(ctx, readiness.Sources{Client: slowClient{f.client, writeTime}}, Options{
+			_ = Run(ctx, readiness.Sources{Client: slowClient{f.client, writeTime}, Driver: readiness.Driver{Resources: []string{efa}}}, Options{
 				Namespace: "ns", Grace: 10 * time.Second, RetaintAfter: after, RetaintMax: intstr.FromString("10%"),
 			})
 		}()

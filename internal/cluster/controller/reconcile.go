@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 )
@@ -45,7 +46,7 @@ func (s *stopwatch) read(holds bool, now time.Time) time.Duration {
 }
 
 // recall returns a gated node with its memory, and nil for any other.
-func (c *controller) recall(name string) (node readiness.Node, m *memory, unlabelled bool) {
+func (c *controller) recall(name string) (node readiness.NodeSummary, m *memory, unlabelled bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := c.nodes.get(name)
@@ -78,7 +79,8 @@ func (c *controller) reconcile(ctx context.Context, name string) error {
 	if slices.ContainsFunc(facts.Reports, func(r report.Report) bool { return r.Live(now) }) {
 		c.queue.AddAfter(name, reportRecheck)
 	}
-	if left := c.Grace - m.passing.read(verdict.Passing, now); verdict.Passing && left > 0 {
+	left := c.Grace + verdict.Lag - m.passing.read(verdict.Passing, now)
+	if verdict.Passing && left > 0 {
 		c.queue.AddAfter(name, left)
 		if node.Condition.Type != "" {
 			return nil
@@ -95,7 +97,7 @@ func (c *controller) reconcile(ctx context.Context, name string) error {
 		if err := w.setTaints(ctx, slices.DeleteFunc(slices.Clone(w.node.Taints), readiness.IsGate)); err != nil {
 			return err
 		}
-		w.announce(ctx, corev1.EventTypeNormal, "FabricTaintRemoved", "Removed the taint "+readiness.TaintKey+": "+verdict.Count())
+		w.announce(ctx, corev1.EventTypeNormal, "FabricTaintRemoved", "Removed the taint "+api.GateTaint+": "+verdict.Count())
 	}
 	return w.retaint(ctx, verdict, now)
 }

@@ -10,6 +10,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -59,7 +60,7 @@ func (w *writer) retaint(ctx context.Context, verdict readiness.Verdict, now tim
 		return err
 	}
 
-	taint := corev1.Taint{Key: readiness.TaintKey, Value: readiness.LostValue, Effect: corev1.TaintEffectNoSchedule}
+	taint := corev1.Taint{Key: api.GateTaint, Value: api.GateLost, Effect: corev1.TaintEffectNoSchedule}
 	if err := w.setTaints(ctx, append(slices.Clone(w.node.Taints), taint)); err != nil {
 		// After any other error the write may have happened all the same.
 		if apierrors.IsConflict(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {

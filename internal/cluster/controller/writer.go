@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
@@ -18,13 +19,13 @@ import (
 type writer struct {
 	*controller
 	*memory
-	node readiness.Node
+	node readiness.NodeSummary
 }
 
 func (w *writer) setCondition(ctx context.Context, verdict readiness.Verdict, now time.Time) error {
 	old := w.node.Condition
 	condition := corev1.NodeCondition{
-		Type: readiness.ConditionType, Status: corev1.ConditionFalse,
+		Type: api.FabricReady, Status: corev1.ConditionFalse,
 		Reason: verdict.Reason, Message: verdict.Message(),
 		LastHeartbeatTime: metav1.NewTime(now), LastTransitionTime: metav1.NewTime(now),
 	}
@@ -54,7 +55,7 @@ func (w *writer) announceChange(ctx context.Context, old corev1.NodeCondition, v
 }
 
 func (w *writer) dropCondition(ctx context.Context) error {
-	return w.patch(ctx, "status", "conditions", []map[string]string{{"type": string(readiness.ConditionType), "$patch": "delete"}})
+	return w.patch(ctx, "status", "conditions", []map[string]string{{"type": string(api.FabricReady), "$patch": "delete"}})
 }
 
 func (w *writer) setTaints(ctx context.Context, taints []corev1.Taint) error {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -28,22 +29,15 @@ const (
 	UnhealthyDevices   = "UnhealthyDevices"
 )
 
-// API is the way in which a node offers its devices.
-type API string
-
-// The two APIs.
-const (
-	DRA          API = "dra"
-	DevicePlugin API = "device-plugin"
-)
-
 // Facts are all that the cluster knows of one node.
 type Facts struct {
-	Node       Node
+	Node       NodeSummary
 	Slices     []Slice
 	Plugins    []Plugin
 	Reports    []report.Report
 	DaemonSets []DaemonSet
+	// InstalledRule stands in for the Rule of a plugin whose pod is not known.
+	InstalledRule api.ModeRule
 	// Blind is true for a reader who may not see Plugins or DaemonSets.
 	Blind bool
 	// Warnings returns those about a pod or a DaemonSet.
@@ -56,13 +50,15 @@ type Verdict struct {
 	Reason string
 	// Cause says what is wrong. A ready node can have one too.
 	Cause, Fix string
-	// API is empty if the node offers nothing.
-	API API
+	// API is what the node offers now. It is empty if that is nothing.
+	API api.Mode
 	// Expected is meaningless if the reason is InvalidExpectation.
 	Expected, Published, Healthy int
 	// Passing is true for what a healthy node also goes through when its plugin
 	// or its kubelet restarts.
 	Passing bool
+	// Lag is how much longer than the restart itself a Passing verdict can last.
+	Lag time.Duration
 }
 
 // Count compares the healthy devices with those expected.
@@ -88,52 +84,49 @@ func (v Verdict) Message() string {
 // Judge finds a node ready if it offers enough healthy devices. Everything else
 // in the facts serves to explain.
 func Judge(f Facts, now time.Time) Verdict {
-	var v Verdict
-	p := poolOf(f.Node, f.Slices)
-	switch {
-	case p.slices > 0:
-		v.API, v.Published, v.Healthy = DRA, p.healthy+len(p.faults), p.healthy
-	case f.Node.Capacity > 0:
-		v.API, v.Published, v.Healthy = DevicePlugin, f.Node.Capacity, f.Node.Allocatable
-	}
+	rule := f.Rule()
+	cards := countCards(f.Node, f.Slices, rule)
+	v := Verdict{API: cards.offers, Published: cards.published, Healthy: cards.healthy, Lag: cards.lag}
 	var err error
 	if v.Expected, err = f.Node.Expectation(); err != nil {
 		return v.because(InvalidExpectation, err.Error(), "set the label to the number of devices that the node was launched with")
 	}
-	publishing := p.slices > 0 && !p.complete
-	v.Ready = v.Healthy >= v.Expected && !publishing || v.Expected == 0
+	v.Ready = v.Healthy >= v.Expected && !cards.partial || v.Expected == 0
 
 	plugin, hasPlugin := f.plugin()
 	reports := f.liveReports(now)
 	switch {
 	case v.Ready:
-		v = v.devices(p, reports)
+		v = v.devices(cards, reports)
 		v.Reason = DevicesReady
 		return v
 	case f.Node.Down != "":
 		fix := "repair the node first"
 		if f.Node.Tainted() {
-			fix += "; if it waits for its network, let the CNI's pods tolerate the taint " + TaintKey
+			fix += "; if it waits for its network, let the CNI's pods tolerate the taint " + api.GateTaint
 		}
 		return v.because(NodeNotReady, "the node is not Ready: "+f.Node.Down, fix)
 	case plugin.Trouble != "" && (plugin.Started.IsZero() || len(reports) == 0):
 		trouble, fix, _ := strings.Cut(plugin.Trouble, ". Fix: ")
 		return v.because(PluginFailing, "plugin pod "+plugin.Name+" does not run: "+trouble,
 			cmp.Or(fix, fmt.Sprintf("see kubectl -n %s describe pod %s", plugin.Namespace, plugin.Name)))
-	case len(reports) > 0, v.API == DRA && !publishing:
-		return v.devices(p, reports)
+	case len(reports) > 0, cards.hasSlices && !cards.partial && !cards.byKubelet:
+		return v.devices(cards, reports)
 	}
 
 	v.Passing = true
 	switch {
-	case publishing:
+	case cards.partial:
 		return v.because(NothingPublished, "the plugin has published only some of its ResourceSlices", "see the plugin's log")
 	case hasPlugin && plugin.Started.IsZero():
 		return v.because(PluginStarting, "plugin pod "+plugin.Name+" has not started yet", "")
-	case v.API == DevicePlugin && (hasPlugin || v.Healthy > 0), plugin.Registered:
+	case cards.byKubelet && (hasPlugin || v.Healthy > 0):
 		// The kubelet marks every device unhealthy while their plugin is away.
-		v.Passing = v.Healthy == 0
-		return v.devices(p, nil)
+		v.Passing = v.Healthy == 0 || !cards.gapIsFault
+		return v.devices(cards, nil)
+	case plugin.Ready && rule.On(f.Node.ModeLabel) == api.DevicePlugin:
+		// In this mode there is no empty slice with which to say that the node has no devices.
+		return v.devices(cards, nil)
 	case hasPlugin:
 		return v.because(NothingPublished, "plugin pod "+plugin.Name+" runs, but has published nothing",
 			fmt.Sprintf("see kubectl -n %s exec %s -- fabricwire doctor", plugin.Namespace, plugin.Name))
@@ -147,11 +140,11 @@ func (v Verdict) because(reason, cause, fix string) Verdict {
 }
 
 // devices explains what is wrong with the devices of a node whose plugin works.
-func (v Verdict) devices(p pool, reports []report.Report) Verdict {
+func (v Verdict) devices(cards count, reports []report.Report) Verdict {
 	const doctor = "run fabricwire doctor on the node"
 	if len(reports) > 0 {
 		var causes []string
-		faults := slices.Clone(p.faults)
+		faults := slices.Clone(cards.faults)
 		for _, r := range reports[:min(len(reports), 3)] {
 			causes = append(causes, r.Code+": "+strings.TrimSuffix(r.Message, "."))
 			faults = slices.DeleteFunc(faults, func(f Fault) bool { return f.Code == r.Code })
@@ -162,17 +155,20 @@ func (v Verdict) devices(p pool, reports []report.Report) Verdict {
 		return v.because(report.Reason(reports[0].Code), strings.Join(causes, "; "), cmp.Or(reports[0].Fix, doctor))
 	}
 	switch {
-	case len(p.faults) > 0:
-		return v.because(UnhealthyDevices, describe(p.faults), doctor)
-	case v.Healthy < v.Published:
+	case len(cards.faults) > 0:
+		return v.because(UnhealthyDevices, describe(cards.faults), doctor)
+	case v.Healthy < v.Published && cards.gapIsFault:
 		return v.because(UnhealthyDevices, "the kubelet counts "+text.Count(v.Published-v.Healthy, "unhealthy device"), doctor)
 	case v.Ready:
 		return v
+	case v.Healthy < v.Published:
+		return v.because(UnhealthyDevices, fmt.Sprintf("the kubelet offers %d of %d, and no ResourceSlice has the rest", v.Healthy, v.Published),
+			"wait half a minute if the plugin has just restarted or changed its API; otherwise "+doctor)
 	case v.Published == 0:
 		return v.because(NoDevices, "the plugin offers no RDMA device", "launch the node with EFA or another RDMA interface; if it has one, "+doctor)
 	}
 	return v.because(TooFewDevices, fmt.Sprintf("the plugin offers only %d of %d", v.Published, v.Expected),
-		"launch the node with all its interfaces, or lower the label "+ExpectedLabel+"; if it has them all, "+doctor)
+		"launch the node with all its interfaces, or lower the label "+api.ExpectedLabel+"; if it has them all, "+doctor)
 }
 
 // plugin picks the pod that speaks for the node. A surge update has two.
@@ -220,7 +216,7 @@ func (f Facts) liveReports(now time.Time) []report.Report {
 
 func (f Facts) missingPlugin(v Verdict) Verdict {
 	if f.Blind {
-		return v.because(NothingPublished, "the node offers no healthy device, and its plugin pod was not checked", "see the node's condition "+string(ConditionType))
+		return v.because(NothingPublished, "the node offers no healthy device, and its plugin pod was not checked", "see the node's condition "+string(api.FabricReady))
 	}
 	if len(f.DaemonSets) == 0 {
 		return v.because(PluginMissing, "no plugin pod is on the node, and no DaemonSet of plugins was found", "install fabricwire's chart")

@@ -9,28 +9,29 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 )
 
 func TestJudge(t *testing.T) {
 	now := time.Now()
-	expect := func(value string) Node { return Node{UID: "new", Expected: value, Labelled: true} }
+	expect := func(value string) NodeSummary { return NodeSummary{UID: "new", Expected: value, Labelled: true} }
 	devices := func(healthy int, faults ...Fault) []Slice {
-		return []Slice{{Owner: "new", Generation: 2, Siblings: 1, Healthy: healthy, Faults: faults}}
+		return []Slice{{Origin: api.Origin{Owner: "new", Generation: 2, Siblings: 1}, Healthy: healthy, Faults: faults}}
 	}
 	reported := func(code string, age time.Duration) report.Report {
 		return report.Report{Code: code, Message: "so says the node", Fix: "mend " + code, Renewed: now.Add(-age)}
 	}
 	running := []Plugin{{Name: "p", Started: now.Add(-time.Hour)}}
-	readyUnder := func(api API) []Plugin {
+	readyUnder := func(mode api.Mode) []Plugin {
 		return []Plugin{PluginOf(&corev1.Pod{
-			Spec: corev1.PodSpec{Containers: []corev1.Container{{Env: []corev1.EnvVar{{Name: "FABRICWIRE_API", Value: string(api)}}}}},
+			Spec: corev1.PodSpec{Containers: []corev1.Container{{Env: []corev1.EnvVar{{Name: "FABRICWIRE_API", Value: string(mode)}}}}},
 			Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{
 				Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}},
 			}}},
 		})}
 	}
-	gate := []corev1.Taint{{Key: TaintKey, Effect: corev1.TaintEffectNoSchedule}}
+	gate := []corev1.Taint{{Key: api.GateTaint, Effect: corev1.TaintEffectNoSchedule}}
 	one, four := expect("1"), expect("4")
 	for _, c := range []struct {
 		name    string
@@ -39,33 +40,33 @@ func TestJudge(t *testing.T) {
 		says    string
 		passing bool
 	}{
-		{"one device is enough without the label", Facts{Node: Node{UID: "new", Taints: gate}, Slices: devices(1)}, DevicesReady, "1 healthy device, 1 expected", false},
-		{"none is not", Facts{Node: Node{UID: "new", Taints: gate}, Slices: devices(0)}, NoDevices, "launch the node with EFA", false},
+		{"one device is enough without the label", Facts{Node: NodeSummary{UID: "new", Taints: gate}, Slices: devices(1)}, DevicesReady, "1 healthy device, 1 expected", false},
+		{"none is not", Facts{Node: NodeSummary{UID: "new", Taints: gate}, Slices: devices(0)}, NoDevices, "launch the node with EFA", false},
 		{"a label of 0 needs no plugin", Facts{Node: expect("0")}, DevicesReady, "0 expected", false},
 		{"too few", Facts{Node: four, Slices: devices(3)}, TooFewDevices, "only 3 of 4", false},
 		{"a tainted device does not count", Facts{Node: four, Slices: devices(3, Fault{"pci-1", "port-down"})}, UnhealthyDevices, "port-down: pci-1", false},
 		{"a spare may fail", Facts{Node: one, Slices: devices(1, Fault{"pci-1", "port-down"})}, DevicesReady, "port-down: pci-1", false},
-		{"max", Facts{Node: Node{UID: "new", Labelled: true, Expected: "max", InstanceType: "p5.48xlarge"}, Slices: devices(31)}, TooFewDevices, "31 of 32", false},
-		{"max of an unknown type", Facts{Node: Node{UID: "new", Labelled: true, Expected: "max", InstanceType: "p99.large"}, Slices: devices(8)}, InvalidExpectation, "p99.large", false},
+		{"max", Facts{Node: NodeSummary{UID: "new", Labelled: true, Expected: "max", InstanceType: "p5.48xlarge"}, Slices: devices(31)}, TooFewDevices, "31 of 32", false},
+		{"max of an unknown type", Facts{Node: NodeSummary{UID: "new", Labelled: true, Expected: "max", InstanceType: "p99.large"}, Slices: devices(8)}, InvalidExpectation, "p99.large", false},
 		{"max without a type", Facts{Node: expect("max"), Slices: devices(8)}, InvalidExpectation, "node.kubernetes.io/instance-type", false},
 		{"a word", Facts{Node: expect("all"), Slices: devices(8)}, InvalidExpectation, `"all"`, false},
 		{"an empty label", Facts{Node: expect(""), Slices: devices(8)}, InvalidExpectation, `""`, false},
-		{"an old generation", Facts{Node: four, Slices: append(devices(1), Slice{Generation: 1, Siblings: 1, Healthy: 4})}, TooFewDevices, "1 of 4", false},
-		{"half a pool", Facts{Node: four, Slices: []Slice{{Siblings: 2, Healthy: 128}}}, NothingPublished, "only some", true},
-		{"an earlier machine's slice", Facts{Node: one, Slices: []Slice{{Owner: "old", Siblings: 1, Healthy: 4}}, Plugins: running}, NothingPublished, "published nothing", true},
-		{"device plugin", Facts{Node: Node{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 4}}, DevicesReady, "4 healthy", false},
-		{"device plugin, one lost", Facts{Node: Node{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 3}}, UnhealthyDevices, "1 unhealthy device", false},
-		{"device plugin, no devices", Facts{Node: one, Plugins: readyUnder(DevicePlugin)}, NoDevices, "launch the node with EFA", true},
-		{"a DRA plugin without a slice", Facts{Node: one, Plugins: readyUnder(DRA)}, NothingPublished, "published nothing", true},
-		{"device plugin, restarting", Facts{Node: Node{Capacity: 4}, Plugins: running}, UnhealthyDevices, "4 unhealthy", true},
-		{"another plugin's resource beside our slice", Facts{Node: Node{UID: "new", Capacity: 4, Allocatable: 4}, Slices: devices(0)}, NoDevices, "", false},
-		{"the node waits for its CNI", Facts{Node: Node{Taints: gate, Down: "cni plugin not initialized"}}, NodeNotReady, "let the CNI's pods tolerate", false},
+		{"an old generation", Facts{Node: four, Slices: append(devices(1), Slice{Origin: api.Origin{Generation: 1, Siblings: 1}, Healthy: 4})}, TooFewDevices, "1 of 4", false},
+		{"half a pool", Facts{Node: four, Slices: []Slice{{Origin: api.Origin{Siblings: 2}, Healthy: 128}}}, NothingPublished, "only some", true},
+		{"an earlier machine's slice", Facts{Node: one, Slices: []Slice{{Origin: api.Origin{Owner: "old", Siblings: 1}, Healthy: 4}}, Plugins: running}, NothingPublished, "published nothing", true},
+		{"device plugin", Facts{Node: NodeSummary{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 4}}, DevicesReady, "4 healthy", false},
+		{"device plugin, one lost", Facts{Node: NodeSummary{Labelled: true, Expected: "4", Capacity: 4, Allocatable: 3}}, UnhealthyDevices, "1 unhealthy device", false},
+		{"device plugin, no devices", Facts{Node: one, Plugins: readyUnder(api.DevicePlugin)}, NoDevices, "launch the node with EFA", true},
+		{"a DRA plugin without a slice", Facts{Node: one, Plugins: readyUnder(api.DRA)}, NothingPublished, "published nothing", true},
+		{"device plugin, restarting", Facts{Node: NodeSummary{Capacity: 4}, Plugins: running}, UnhealthyDevices, "4 unhealthy", true},
+		{"another plugin's resource beside our slice", Facts{Node: NodeSummary{UID: "new", Capacity: 4, Allocatable: 4}, Slices: devices(0), Plugins: readyUnder(api.DRA)}, NoDevices, "", false},
+		{"the node waits for its CNI", Facts{Node: NodeSummary{Taints: gate, Down: "cni plugin not initialized"}}, NodeNotReady, "let the CNI's pods tolerate", false},
 		{"starting", Facts{Node: one, Plugins: []Plugin{{Name: "p"}}}, PluginStarting, "", true},
 		{"stuck on a volume", Facts{Node: one, Plugins: []Plugin{{Name: "p", UID: "warned"}}}, PluginFailing, "the newer warning", false},
 		{"a bad new pod beside a good old one", Facts{Node: four, Slices: devices(3), Plugins: append([]Plugin{{Name: "a", Trouble: "x"}}, running...)}, TooFewDevices, "", false},
 		{"no DaemonSet", Facts{Node: one}, PluginMissing, "install", true},
 		{"not allowed to look", Facts{Node: one, Blind: true}, NothingPublished, "not checked", true},
-		{"an untolerated taint", Facts{Node: Node{Taints: gate}, DaemonSets: []DaemonSet{{}}}, PluginMissing, "does not tolerate the taint " + TaintKey, true},
+		{"an untolerated taint", Facts{Node: NodeSummary{Taints: gate}, DaemonSets: []DaemonSet{{}}}, PluginMissing, "does not tolerate the taint " + api.GateTaint, true},
 		{"pods refused", Facts{Node: one, DaemonSets: []DaemonSet{{UID: "warned", Short: true}}}, PluginMissing, "cannot create pods: the newer", true},
 		{"pods refused once", Facts{Node: one, DaemonSets: []DaemonSet{{UID: "warned", NodeSelector: "efa=true"}}}, PluginMissing, "wants nodes with efa=true", true},
 		{"the deepest report gives reason and fix", Facts{Node: one, Slices: devices(0), Plugins: running,

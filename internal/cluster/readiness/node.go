@@ -13,30 +13,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 )
 
-// The marks on a Node.
-const (
-	ExpectedLabel = "fabricwire.io/expected-devices"
-	TaintKey      = "fabricwire.io/not-ready"
-	// LostValue tells a taint that the controller added from a start-up taint.
-	LostValue                              = "lost"
-	ConditionType corev1.NodeConditionType = "FabricReady"
-)
+// ExpectedLabel is api.ExpectedLabel.
+const ExpectedLabel = api.ExpectedLabel
 
 // Driver says under which names a cluster's plugins offer their devices.
 type Driver struct {
 	// Name is that of the DRA driver.
 	Name string
-	// Resources are those of nodes that serve the device plugin API.
+	// Resources are the names under which limits get cards.
 	Resources []string
 	// Shares is how many of those each device counts for. Below 2 it is one.
 	Shares int
 }
 
-// Node is what matters of a Node.
-type Node struct {
+// NodeSummary is what matters of a Node.
+type NodeSummary struct {
 	Name            string
 	UID             types.UID
 	ResourceVersion string
@@ -44,28 +39,31 @@ type Node struct {
 	Expected     string
 	Labelled     bool
 	InstanceType string
-	Taints       []corev1.Taint
+	// ModeLabel is that label's value, which counts only if the plugin follows it.
+	ModeLabel api.Mode
+	Taints    []corev1.Taint
 	// Condition is FabricReady. Its Type is empty if the node has none.
 	Condition corev1.NodeCondition
 	// Down says why the node itself is not Ready.
 	Down string
-	// Capacity and Allocatable count devices in device plugin mode.
+	// Capacity and Allocatable are the kubelet's counts, in cards.
 	Capacity, Allocatable int
 }
 
 // NodeOf reduces a Node.
-func (d Driver) NodeOf(node *corev1.Node) Node {
-	n := Node{
+func (d Driver) NodeOf(node *corev1.Node) NodeSummary {
+	n := NodeSummary{
 		Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion,
 		InstanceType: node.Labels[corev1.LabelInstanceTypeStable],
+		ModeLabel:    api.Mode(node.Labels[api.ModeLabel]),
 		Taints:       node.Spec.Taints,
 		Capacity:     d.Count(node.Status.Capacity) / max(d.Shares, 1),
 		Allocatable:  d.Count(node.Status.Allocatable) / max(d.Shares, 1),
 	}
-	n.Expected, n.Labelled = node.Labels[ExpectedLabel]
+	n.Expected, n.Labelled = node.Labels[api.ExpectedLabel]
 	for _, c := range node.Status.Conditions {
 		switch {
-		case c.Type == ConditionType:
+		case c.Type == api.FabricReady:
 			n.Condition = c
 		case c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue:
 			n.Down = quote(cmp.Or(c.Message, c.Reason, "no reason given"))
@@ -86,37 +84,37 @@ func (d Driver) Count(list corev1.ResourceList) int {
 }
 
 // IsGate reports whether the taint is fabricwire's, with whatever value and effect.
-func IsGate(taint corev1.Taint) bool { return taint.Key == TaintKey }
+func IsGate(taint corev1.Taint) bool { return taint.Key == api.GateTaint }
 
 // Tainted reports whether the node is closed to work.
-func (n Node) Tainted() bool { return slices.ContainsFunc(n.Taints, IsGate) }
+func (n NodeSummary) Tainted() bool { return slices.ContainsFunc(n.Taints, IsGate) }
 
 // Retainted reports whether the controller closed the node after a loss.
-func (n Node) Retainted() bool {
-	return slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return IsGate(t) && t.Value == LostValue })
+func (n NodeSummary) Retainted() bool {
+	return slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return IsGate(t) && t.Value == api.GateLost })
 }
 
 // Gated reports whether the node is meant to have devices. The condition counts
 // because it is all that is left of a start-up taint.
-func (n Node) Gated() bool { return n.Labelled || n.Tainted() || n.Condition.Type != "" }
+func (n NodeSummary) Gated() bool { return n.Labelled || n.Tainted() || n.Condition.Type != "" }
 
 // Expectation is the number of healthy devices that make the node ready.
-func (n Node) Expectation() (int, error) {
+func (n NodeSummary) Expectation() (int, error) {
 	switch {
 	case !n.Labelled:
 		return 1, nil
 	case !strings.EqualFold(n.Expected, "max"):
 		count, err := strconv.Atoi(n.Expected)
 		if err != nil || count < 0 {
-			return 0, fmt.Errorf("the label %s is %q, which is neither a number nor max", ExpectedLabel, n.Expected)
+			return 0, fmt.Errorf("the label %s is %q, which is neither a number nor max", api.ExpectedLabel, n.Expected)
 		}
 		return count, nil
 	case n.InstanceType == "":
-		return 0, fmt.Errorf("the label %s is max, but the node has no label %s", ExpectedLabel, corev1.LabelInstanceTypeStable)
+		return 0, fmt.Errorf("the label %s is max, but the node has no label %s", api.ExpectedLabel, corev1.LabelInstanceTypeStable)
 	}
 	count, known := instancetype.MaxEFA(n.InstanceType)
 	if !known {
-		return 0, fmt.Errorf("the label %s is max, but this release knows no EFA count for instance type %s", ExpectedLabel, n.InstanceType)
+		return 0, fmt.Errorf("the label %s is max, but this release knows no EFA count for instance type %s", api.ExpectedLabel, n.InstanceType)
 	}
 	return count, nil
 }

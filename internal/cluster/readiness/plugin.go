@@ -16,6 +16,7 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
@@ -29,9 +30,10 @@ type Plugin struct {
 	Trouble string
 	// Leaving is true for a pod that is being deleted.
 	Leaving bool
-	// Registered is true for a device plugin that the kubelet knows. It has no
-	// empty slice with which to say that the node has no devices.
-	Registered bool
+	// Ready is true once the kubelet knows the plugin.
+	Ready bool
+	// Rule is how it chooses its mode, if the pod shows that as the chart's do.
+	Rule api.ModeRule
 }
 
 // PluginOf reduces a plugin's pod.
@@ -51,15 +53,17 @@ func PluginOf(pod *corev1.Pod) Plugin {
 			p.Started = c.State.Running.StartedAt.Time
 		}
 		p.Trouble = cmp.Or(p.Trouble, containerTrouble(c))
-		p.Registered = p.Registered || c.Ready && isDevicePlugin(pod, c.Name)
+	}
+	statuses := pod.Status.ContainerStatuses
+	p.Ready = len(statuses) > 0 && !slices.ContainsFunc(statuses, func(c corev1.ContainerStatus) bool { return !c.Ready })
+	for _, c := range pod.Spec.Containers {
+		for _, variable := range c.Env {
+			if variable.Name == "FABRICWIRE_API" {
+				p.Rule = api.ModeRule{Default: api.Mode(variable.Value), ByLabel: slices.Contains(c.Args, "--api-by-node-label")}
+			}
+		}
 	}
 	return p
-}
-
-func isDevicePlugin(pod *corev1.Pod, container string) bool {
-	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
-		return c.Name == container && slices.Contains(c.Env, corev1.EnvVar{Name: "FABRICWIRE_API", Value: string(DevicePlugin)})
-	})
 }
 
 // targetNode also knows a pod that is not scheduled yet, from the affinity that
@@ -204,7 +208,7 @@ func Untolerated(taints []corev1.Taint, tolerations []corev1.Toleration) (corev1
 }
 
 // whyNoPod explains why the DaemonSet has put no pod on the node.
-func (d DaemonSet) whyNoPod(node Node, warnings []Warning) string {
+func (d DaemonSet) whyNoPod(node NodeSummary, warnings []Warning) string {
 	name := "DaemonSet " + d.Namespace + "/" + d.Name
 	// Kubernetes itself makes a DaemonSet's pods tolerate these.
 	taints := slices.DeleteFunc(slices.Clone(node.Taints), func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.kubernetes.io/") })

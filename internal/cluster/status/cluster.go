@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
@@ -21,6 +22,8 @@ type Options struct {
 	PluginNamespace string
 	// All includes the nodes that have no devices and are meant to have none.
 	All bool
+	// KeepResources and KeepShares put the Driver's values before those that the cluster records.
+	KeepResources, KeepShares bool
 	// Pod is a pod to explain, unless its Name is empty.
 	Pod types.NamespacedName
 }
@@ -43,7 +46,7 @@ var worstFirst = []State{NotReady, Degraded, Ready, NoDevices}
 // Cluster is the answer of the status command.
 type Cluster struct {
 	// Nodes come problems first.
-	Nodes []Node `json:"nodes"`
+	Nodes []Row `json:"nodes"`
 	// Omitted counts the nodes in state NoDevices that were left out.
 	Omitted int  `json:"omitted"`
 	Pod     *Pod `json:"pod,omitempty"`
@@ -51,50 +54,54 @@ type Cluster struct {
 	NotChecked []string `json:"notChecked,omitempty"`
 }
 
-// Node is one row.
-type Node struct {
-	Name    string        `json:"name"`
-	State   State         `json:"state"`
-	Reason  string        `json:"reason,omitempty"`
-	Tainted bool          `json:"tainted"`
-	API     readiness.API `json:"api,omitempty"`
+// Row describes one node.
+type Row struct {
+	Name    string `json:"name"`
+	State   State  `json:"state"`
+	Reason  string `json:"reason,omitempty"`
+	Tainted bool   `json:"tainted"`
+	// API is what the node offers now.
+	API api.Mode `json:"api,omitempty"`
 	// Expected is nil for a node without a gate, or with an invalid label.
 	Expected  *int `json:"expected"`
 	Published int  `json:"published"`
 	Healthy   int  `json:"healthy"`
-	// Allocated is nil if it could not be checked.
+	// Allocated counts the cards that claims and limits hold. It is nil if it could not be checked.
 	Allocated *int   `json:"allocated"`
 	Cause     string `json:"cause,omitempty"`
 	Fix       string `json:"fix,omitempty"`
 }
 
-// Failed reports whether the pod waits or, without a pod, a node is not ready.
+// Failed reports whether the pod waits or was refused or, without a pod, a node is not ready.
 func (c Cluster) Failed() bool {
 	if c.Pod != nil {
-		return c.Pod.Waiting
+		return c.Pod.Waiting || c.Pod.Refused
 	}
-	return slices.ContainsFunc(c.Nodes, func(n Node) bool { return n.State == NotReady })
+	return slices.ContainsFunc(c.Nodes, func(n Row) bool { return n.State == NotReady })
 }
 
 // Describe reads the cluster.
 func Describe(ctx context.Context, sources readiness.Sources, options Options) (Cluster, error) {
+	inv := newInventory(sources)
+	if err := inv.readInstall(ctx, options); err != nil {
+		return Cluster{}, err
+	}
 	var question *podQuestion
 	if options.Pod.Name != "" {
 		var err error
-		if question, err = askAbout(ctx, sources, options.Pod); err != nil {
+		if question, err = askAbout(ctx, inv, options.Pod); err != nil {
 			return Cluster{}, err
 		}
 	}
-	inv, err := gather(ctx, sources, options.PluginNamespace, question)
-	if err != nil {
+	if err := inv.gather(ctx, options.PluginNamespace, question); err != nil {
 		return Cluster{}, err
 	}
 	now := time.Now()
-	cluster := Cluster{Nodes: []Node{}, NotChecked: inv.notChecked}
+	cluster := Cluster{Nodes: []Row{}, NotChecked: inv.notChecked}
 	for _, node := range inv.nodes {
 		row := inv.row(node, now)
 		if question != nil {
-			question.consider(node, row, inv.holders[node.Name])
+			question.consider(node, row)
 		}
 		if row.State == NoDevices && !options.All {
 			cluster.Omitted++
@@ -102,7 +109,7 @@ func Describe(ctx context.Context, sources readiness.Sources, options Options) (
 			cluster.Nodes = append(cluster.Nodes, row)
 		}
 	}
-	slices.SortFunc(cluster.Nodes, func(a, b Node) int {
+	slices.SortFunc(cluster.Nodes, func(a, b Row) int {
 		return cmp.Or(slices.Index(worstFirst, a.State)-slices.Index(worstFirst, b.State), natural.Compare(a.Name, b.Name))
 	})
 	if question != nil {
@@ -111,20 +118,18 @@ func Describe(ctx context.Context, sources readiness.Sources, options Options) (
 	return cluster, nil
 }
 
-func (inv *inventory) row(node readiness.Node, now time.Time) Node {
+func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	v := readiness.Judge(inv.facts(node), now)
-	row := Node{
+	row := Row{
 		Name: node.Name, State: NotReady, Reason: v.Reason, Tainted: node.Tainted(), API: v.API,
 		Published: v.Published, Healthy: v.Healthy, Cause: v.Cause, Fix: v.Fix,
 	}
 	if node.Gated() && v.Reason != readiness.InvalidExpectation {
 		row.Expected = &v.Expected
 	}
-	switch {
-	case v.API == readiness.DevicePlugin && inv.requested != nil:
-		row.Allocated = new(inv.requested[node.Name])
-	case v.API != readiness.DevicePlugin && inv.holders != nil:
-		row.Allocated = new(inv.allocated(node.Name))
+	row.Allocated = inv.allocated(node, v)
+	if v.Reason == readiness.UnhealthyDevices && len(inv.slices[node.Name]) == 0 && len(inv.claims[node.Name]) > 0 {
+		row.Cause += "; claims hold its cards, which it offers to limits after the last of them ends"
 	}
 	// Without a gate, nobody has said that the node should have devices.
 	idle := v.Reason == readiness.NoDevices || v.Reason == readiness.NodeNotReady || len(inv.plugins[node.Name]) == 0 && v.Passing
@@ -137,7 +142,7 @@ func (inv *inventory) row(node readiness.Node, now time.Time) Node {
 	case node.Down != "":
 		row.State, row.Cause = Degraded, "the node is not Ready: "+node.Down
 	case node.Tainted():
-		row.State, row.Cause = Degraded, "its devices are ready, but it still has the taint "+readiness.TaintKey
+		row.State, row.Cause = Degraded, "its devices are ready, but it still has the taint "+api.GateTaint
 		row.Fix = "check that fabricwire's controller runs; nothing else removes the taint"
 	default:
 		row.State = Ready

@@ -9,6 +9,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -29,7 +31,8 @@ type request struct {
 	// onNode, unless 0, is how many devices a selector demands that the node has.
 	onNode int
 	// selective is true if selectors narrow the request in ways unknown here.
-	selective, admin, tolerant bool
+	selective, admin bool
+	tolerations      []resourceapi.DeviceToleration
 }
 
 // typeFilter is what is understood of a class: which types it wants, or shuns.
@@ -42,7 +45,30 @@ func (f typeFilter) admits(kind string) bool {
 	return f.kinds == nil || kind == "" || slices.Contains(f.kinds, kind) != f.shuns
 }
 
-const typeAttribute = `device\.attributes\["[^"]+"\]\.type`
+// admitsClass reports whether the filter admits some device of a class. The class "" is any card.
+func (f typeFilter) admitsClass(class api.Class) bool {
+	switch {
+	case class == "":
+		return f.admitsClass(api.EFA) || f.admitsClass(api.RDMA)
+	case class != api.RDMA:
+		return f.admits(string(class))
+	}
+	return f.kinds == nil || f.shuns ||
+		slices.ContainsFunc(f.kinds, func(kind string) bool { return api.ClassOf(device.Type(kind)) == api.RDMA })
+}
+
+// filterOf returns the filter that admits exactly a class.
+func filterOf(class api.Class) typeFilter {
+	switch class {
+	case "":
+		return typeFilter{kinds: []string{string(device.Neuron)}, shuns: true}
+	case api.RDMA:
+		return typeFilter{kinds: []string{string(device.EFA), string(device.Neuron)}, shuns: true}
+	}
+	return typeFilter{kinds: []string{string(class)}}
+}
+
+const typeAttribute = `device\.attributes\["[^"]+"\]\.` + api.TypeAttribute
 
 // The tests that the chart's classes are made of, without spaces.
 var (
@@ -75,7 +101,17 @@ func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter
 	return ours, filter, selective
 }
 
-// demandOf also says what keeps the claim from being allocated on any node.
+// guessClass is readClass for a user who may not read DeviceClasses. It knows the chart's by their names.
+func guessClass(name string) (ours bool, filter typeFilter, selective bool) {
+	for _, class := range api.Classes {
+		if name == class.DeviceClass() || name == api.AWSClass && class == api.EFA {
+			return true, filterOf(class), false
+		}
+	}
+	return false, typeFilter{}, false
+}
+
+// demandOf also says what keeps the claim from being allocated on any node. The classes are nil if they are not known.
 func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.DeviceClass, driver string) (d demand, hopeless string) {
 	d = demand{claim: claim.Name, constraints: claim.Spec.Devices.Constraints}
 	least := 0
@@ -90,14 +126,16 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 		}
 		var alternatives []request
 		for _, o := range options {
-			class := classes[o.DeviceClassName]
-			if class == nil {
+			ours, filter, selective := guessClass(o.DeviceClassName)
+			if class := classes[o.DeviceClassName]; class != nil {
+				ours, filter, selective = readClass(class, driver)
+			} else if classes != nil {
 				return d, fmt.Sprintf("claim %s names the DeviceClass %s, which does not exist", claim.Name, o.DeviceClassName)
 			}
-			if ours, filter, selective := readClass(class, driver); ours {
+			if ours {
 				alternative := request{
-					name: r.Name, class: class.Name, filter: filter, count: int(o.Count),
-					selective: selective, admin: admin, tolerant: len(o.Tolerations) > 0,
+					name: r.Name, class: o.DeviceClassName, filter: filter, count: int(o.Count),
+					selective: selective, admin: admin, tolerations: o.Tolerations,
 				}
 				alternative.readSelectors(o.Selectors)
 				alternatives = append(alternatives, alternative)

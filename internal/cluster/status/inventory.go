@@ -1,9 +1,9 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -12,19 +12,23 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/utils/ptr"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
-	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
 
 // inventory is the cluster, reduced. Its maps are by node unless they say otherwise.
 type inventory struct {
-	sources    readiness.Sources
-	nodes      []readiness.Node
+	sources readiness.Sources
+	// classes are by name. They are nil if the user may not read them.
+	classes map[string]*resourceapi.DeviceClass
+	rule    api.ModeRule
+	// resources gives the class of each resource that limits can name, or "" for any card.
+	resources map[string]api.Class
+
+	nodes      []readiness.NodeSummary
 	slices     map[string][]readiness.Slice
 	plugins    map[string][]readiness.Plugin
 	reports    map[string][]report.Report
@@ -33,28 +37,16 @@ type inventory struct {
 	blind      bool
 	// accelerators are the driver's devices that no column counts.
 	accelerators map[string][]string
-	// holders gives what claims hold, and requested what pods
-	// ask of a device plugin. Each is nil if the user may not read it.
-	holders   map[string]holdings
-	requested map[string]int
+	// claims and limits give what each kind of holder has. Each is nil if the user may not read it.
+	claims map[string]claimHoldings
+	limits map[string]limitHoldings
 
 	mu         sync.Mutex
 	notChecked []string
 }
 
-// holdings are a node's allocated devices, by name.
-type holdings map[string]holding
-
-type holding struct {
-	// claim is one of those that hold the device.
-	claim  string
-	shares int64
-}
-
-// gather reads each kind of object once, all at the same time. It shows the
-// question, if there is one, what the inventory does not keep.
-func gather(ctx context.Context, sources readiness.Sources, namespace string, question *podQuestion) (*inventory, error) {
-	inv := &inventory{
+func newInventory(sources readiness.Sources) *inventory {
+	return &inventory{
 		sources:      sources,
 		accelerators: map[string][]string{},
 		slices:       map[string][]readiness.Slice{},
@@ -62,6 +54,11 @@ func gather(ctx context.Context, sources readiness.Sources, namespace string, qu
 		reports:      map[string][]report.Report{},
 		warnings:     map[types.UID][]readiness.Warning{},
 	}
+}
+
+// gather reads each kind of object once, all at the same time but for the pods, of which the rest tells which matter.
+// It shows the question, if there is one, what the inventory does not keep.
+func (inv *inventory) gather(ctx context.Context, namespace string, question *podQuestion) error {
 	reads := []func() error{
 		func() error { return inv.readNodes(ctx, question) },
 		func() error { return inv.readSlices(ctx, question) },
@@ -69,18 +66,29 @@ func gather(ctx context.Context, sources readiness.Sources, namespace string, qu
 		func() error { return inv.optional(inv.readPlugins(ctx, namespace)) },
 		func() error { return inv.optional(inv.readReports(ctx)) },
 	}
+	if err := together(reads); err != nil {
+		return err
+	}
+	var holding []string
+	for _, node := range inv.nodes {
+		if inv.facts(node).LimitsMayHold() || question != nil && question.needsPodsOf(node) {
+			holding = append(holding, node.Name)
+		}
+	}
+	err := inv.optional(inv.readLimits(ctx, holding))
+	slices.Sort(inv.notChecked)
+	return err
+}
+
+// together runs the reads at the same time. It returns only the first error, since a server that is away fails all alike.
+func together(reads []func() error) error {
 	errs := make([]error, len(reads))
 	var reading sync.WaitGroup
 	for i, read := range reads {
 		reading.Go(func() { errs[i] = read() })
 	}
 	reading.Wait()
-	// A server that is away fails them all alike.
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return nil, errs[i]
-	}
-	slices.Sort(inv.notChecked)
-	return inv, nil
+	return cmp.Or(errs...)
 }
 
 // optional lets the command go on without what the user may not read.
@@ -101,29 +109,7 @@ func (inv *inventory) readNodes(ctx context.Context, question *podQuestion) erro
 			question.seeNode(node)
 		}
 	})
-	slices.SortFunc(inv.nodes, func(a, b readiness.Node) int { return natural.Compare(a.Name, b.Name) })
-	if err != nil || !slices.ContainsFunc(inv.nodes, func(n readiness.Node) bool { return n.Capacity > 0 }) {
-		return err
-	}
-	return inv.optional(inv.readRequests(ctx))
-}
-
-// readRequests is the costly read, and only device plugin mode needs it.
-func (inv *inventory) readRequests(ctx context.Context) error {
-	requested := map[string]int{}
-	const placed = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-	_, err := readiness.Select[*corev1.Pod]("all pods", inv.sources.Client.CoreV1().Pods(""), "", placed).Each(ctx, func(pod *corev1.Pod) {
-		requested[pod.Spec.NodeName] += inv.sources.Driver.Count(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
-	})
-	// The device plugin gives out the least shared cards first.
-	for _, node := range inv.nodes {
-		if inv.sources.Driver.Shares > 1 {
-			requested[node.Name] = min(requested[node.Name], node.Capacity)
-		}
-	}
-	if err == nil {
-		inv.requested = requested
-	}
+	slices.SortFunc(inv.nodes, func(a, b readiness.NodeSummary) int { return natural.Compare(a.Name, b.Name) })
 	return err
 }
 
@@ -132,7 +118,7 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 		s := readiness.SliceOf(slice)
 		inv.slices[s.Node] = append(inv.slices[s.Node], s)
 		for _, device := range slice.Spec.Devices {
-			if !readiness.IsFabric(device) {
+			if !api.PublishedOf(device).IsCard() {
 				inv.accelerators[s.Node] = append(inv.accelerators[s.Node], device.Name)
 			}
 		}
@@ -142,32 +128,6 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 	})
 	if apierrors.IsNotFound(err) {
 		return errors.Join(err, errors.New("the cluster does not serve resource.k8s.io/v1; fabricwire needs Kubernetes 1.34 or later"))
-	}
-	return err
-}
-
-func (inv *inventory) readClaims(ctx context.Context) error {
-	holders := map[string]holdings{}
-	claims := readiness.Select[*resourceapi.ResourceClaim]("ResourceClaims", inv.sources.Client.ResourceV1().ResourceClaims(""), "", "")
-	_, err := claims.Each(ctx, func(claim *resourceapi.ResourceClaim) {
-		if claim.Status.Allocation == nil {
-			return
-		}
-		name := fmt.Sprintf("%s/%s", claim.Namespace, claim.Name)
-		for _, result := range claim.Status.Allocation.Devices.Results {
-			if result.Driver != inv.sources.Driver.Name || ptr.Deref(result.AdminAccess, false) {
-				continue
-			}
-			// A pool has its node's name.
-			if holders[result.Pool] == nil {
-				holders[result.Pool] = holdings{}
-			}
-			taken := result.ConsumedCapacity[manifest.SharesCapacity]
-			holders[result.Pool][result.Device] = holding{name, holders[result.Pool][result.Device].shares + taken.Value()}
-		}
-	})
-	if err == nil {
-		inv.holders = holders
 	}
 	return err
 }
@@ -216,25 +176,15 @@ func (inv *inventory) readPlugins(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// allocated counts the node's fabric devices that claims hold.
-func (inv *inventory) allocated(node string) int {
-	count := len(inv.holders[node])
-	for _, name := range inv.accelerators[node] {
-		if _, held := inv.holders[node][name]; held {
-			count--
-		}
-	}
-	return count
-}
-
-func (inv *inventory) facts(node readiness.Node) readiness.Facts {
+func (inv *inventory) facts(node readiness.NodeSummary) readiness.Facts {
 	return readiness.Facts{
-		Node:       node,
-		Slices:     inv.slices[node.Name],
-		Plugins:    inv.plugins[node.Name],
-		Reports:    inv.reports[node.Name],
-		DaemonSets: inv.daemonSets,
-		Blind:      inv.blind,
-		Warnings:   func(subject types.UID) []readiness.Warning { return inv.warnings[subject] },
+		Node:          node,
+		Slices:        inv.slices[node.Name],
+		Plugins:       inv.plugins[node.Name],
+		Reports:       inv.reports[node.Name],
+		DaemonSets:    inv.daemonSets,
+		InstalledRule: inv.rule,
+		Blind:         inv.blind,
+		Warnings:      func(subject types.UID) []readiness.Warning { return inv.warnings[subject] },
 	}
 }

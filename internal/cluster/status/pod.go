@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
@@ -25,7 +24,9 @@ type Pod struct {
 	Phase     string `json:"phase"`
 	Node      string `json:"node,omitempty"`
 	Waiting   bool   `json:"waiting"`
-	Cause     string `json:"cause,omitempty"`
+	// Refused is true for a pod that the kubelet failed at admission.
+	Refused bool   `json:"refused,omitempty"`
+	Cause   string `json:"cause,omitempty"`
 	// Obstacles say what stands in the way on each node.
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 	// Scheduler is the scheduler's own last word.
@@ -35,20 +36,21 @@ type Pod struct {
 // podQuestion collects what it takes to explain one pod.
 type podQuestion struct {
 	readiness.Sources
+	inv    *inventory
 	pod    *corev1.Pod
 	result Pod
 	// placement is nil if the cause is known without a look at the nodes.
 	placement *placement
 }
 
-func askAbout(ctx context.Context, sources readiness.Sources, name types.NamespacedName) (*podQuestion, error) {
-	pod, err := sources.Client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+func askAbout(ctx context.Context, inv *inventory, name types.NamespacedName) (*podQuestion, error) {
+	pod, err := inv.sources.Client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("get pod %s: %w", name, err)
 	}
-	q := &podQuestion{Sources: sources, pod: pod, result: Pod{
+	q := &podQuestion{Sources: inv.sources, inv: inv, pod: pod, result: Pod{
 		Namespace: pod.Namespace, Name: pod.Name, Phase: string(pod.Status.Phase), Node: pod.Spec.NodeName,
-		Waiting: pod.Status.Phase == corev1.PodPending,
+		Waiting: pod.Status.Phase == corev1.PodPending, Refused: failedAtAdmission(pod),
 	}}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
@@ -56,6 +58,8 @@ func askAbout(ctx context.Context, sources readiness.Sources, name types.Namespa
 		}
 	}
 	switch {
+	case q.result.Refused:
+		q.result.Cause = q.whyRefused()
 	case !q.result.Waiting:
 	case pod.Spec.NodeName != "":
 		q.result.Cause, err = q.whyNotStarted(ctx)
@@ -65,6 +69,35 @@ func askAbout(ctx context.Context, sources readiness.Sources, name types.Namespa
 		q.result.Cause, err = q.readDemands(ctx)
 	}
 	return q, err
+}
+
+// The kubelet's reasons for a pod whose devices it cannot give.
+const (
+	allocationFailed = "UnexpectedAdmissionError"
+	outOfPrefix      = "OutOf"
+	prepareFailed    = "FailedPrepareDynamicResources"
+)
+
+func failedAtAdmission(pod *corev1.Pod) bool {
+	reason := pod.Status.Reason
+	return pod.Status.Phase == corev1.PodFailed && (reason == allocationFailed || strings.HasPrefix(reason, outOfPrefix))
+}
+
+// whyRefused quotes the kubelet. If it names one of the driver's resources, the pod is tried on its node once more.
+func (q *podQuestion) whyRefused() string {
+	status := q.pod.Status
+	p := newPlacement(q.pod, q.inv)
+	p.wantResources()
+	if slices.ContainsFunc(p.resources, func(r resourceDemand) bool {
+		return status.Reason == allocationFailed || status.Reason == outOfPrefix+r.name
+	}) {
+		q.placement = p
+	}
+	next := "It will not be tried again, so create it anew"
+	if owner := metav1.GetControllerOf(q.pod); owner != nil {
+		next = "It will not be tried again, and replacing it is up to " + owner.Kind + " " + owner.Name
+	}
+	return fmt.Sprintf("the kubelet refused it at admission with %s: %s. %s", status.Reason, strings.TrimSuffix(status.Message, "."), next)
 }
 
 // whyNotStarted quotes the kubelet, which tells of a refused claim only in an Event.
@@ -85,17 +118,15 @@ func (q *podQuestion) whyNotStarted(ctx context.Context) (string, error) {
 	if last == nil {
 		return "it has its node, and the kubelet has reported no failure", err
 	}
+	if last.Reason == prepareFailed {
+		q.placement = newPlacement(q.pod, q.inv)
+	}
 	return last.Reason + ": " + last.Message, err
 }
 
 // readDemands sets up the placement, or else returns the cause.
 func (q *podQuestion) readDemands(ctx context.Context) (cause string, err error) {
-	classes := map[string]*resourceapi.DeviceClass{}
-	source := readiness.Select[*resourceapi.DeviceClass]("DeviceClasses", q.Client.ResourceV1().DeviceClasses(), "", "")
-	if _, err := source.Each(ctx, func(class *resourceapi.DeviceClass) { classes[class.Name] = class }); err != nil {
-		return "", err
-	}
-	p := newPlacement(q.pod, q.Driver.Name)
+	p := newPlacement(q.pod, q.inv)
 	for _, podClaim := range q.pod.Spec.ResourceClaims {
 		claim, cause, err := q.claimOf(ctx, podClaim)
 		switch {
@@ -105,20 +136,17 @@ func (q *podQuestion) readDemands(ctx context.Context) (cause string, err error)
 		case claim.Status.Allocation != nil:
 			p.pin(claim)
 		default:
-			d, hopeless := demandOf(claim, classes, q.Driver.Name)
+			d, hopeless := demandOf(claim, q.inv.classes, q.Driver.Name)
 			if hopeless != "" {
 				return hopeless, nil
 			}
 			p.want(d)
 		}
 	}
-	requests := resourcehelper.PodRequests(q.pod, resourcehelper.PodResourcesOptions{})
-	for _, name := range q.Driver.Resources {
-		if quantity := requests[corev1.ResourceName(name)]; !quantity.IsZero() {
-			p.wantResource(name, int(quantity.Value()), classes)
-		}
-	}
-	if len(p.wants) == 0 {
+	p.wantResources()
+	if len(p.wants) == 0 && q.inv.classes == nil {
+		return "it asks for no device of " + q.Driver.Name + " under the usual names", nil
+	} else if len(p.wants) == 0 {
 		return "it asks for no device of " + q.Driver.Name, nil
 	}
 	q.placement = p
@@ -128,10 +156,10 @@ func (q *podQuestion) readDemands(ctx context.Context) (cause string, err error)
 // claimOf returns a claim of the pod, or why there is none. It returns neither
 // for a claim that the pod turned out not to need.
 func (q *podQuestion) claimOf(ctx context.Context, podClaim corev1.PodResourceClaim) (*resourceapi.ResourceClaim, string, error) {
-	api, namespace := q.Client.ResourceV1(), q.pod.Namespace
+	client, namespace := q.Client.ResourceV1(), q.pod.Namespace
 	name, _, err := resourceclaim.Name(q.pod, &podClaim)
 	if template := podClaim.ResourceClaimTemplateName; err != nil && template != nil {
-		_, err := api.ResourceClaimTemplates(namespace).Get(ctx, *template, metav1.GetOptions{})
+		_, err := client.ResourceClaimTemplates(namespace).Get(ctx, *template, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil, fmt.Sprintf("the ResourceClaimTemplate %s does not exist in namespace %s", *template, namespace), nil
 		}
@@ -140,7 +168,7 @@ func (q *podQuestion) claimOf(ctx context.Context, podClaim corev1.PodResourceCl
 	if name == nil {
 		return nil, "", err
 	}
-	claim, err := api.ResourceClaims(namespace).Get(ctx, *name, metav1.GetOptions{})
+	claim, err := client.ResourceClaims(namespace).Get(ctx, *name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, fmt.Sprintf("the ResourceClaim %s does not exist in namespace %s", *name, namespace), nil
@@ -153,13 +181,17 @@ func (q *podQuestion) claimOf(ctx context.Context, podClaim corev1.PodResourceCl
 }
 
 func (q *podQuestion) answer() *Pod {
-	if p := q.placement; p != nil {
+	p := q.placement
+	if p == nil {
+		return &q.result
+	}
+	if q.pod.Spec.NodeName == "" {
 		q.result.Cause = strings.Join(p.wants, "; ")
 		if len(p.obstacles) == 0 {
 			q.result.Cause += "; the cluster has no nodes"
 		}
-		slices.SortStableFunc(p.obstacles, func(a, b Obstacle) int { return cmp.Compare(a.distance, b.distance) })
-		q.result.Obstacles = p.obstacles
 	}
+	slices.SortStableFunc(p.obstacles, func(a, b Obstacle) int { return cmp.Compare(a.distance, b.distance) })
+	q.result.Obstacles = p.obstacles
 	return &q.result
 }

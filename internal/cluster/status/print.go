@@ -31,7 +31,7 @@ var styles = map[State]terminal.Style{NotReady: terminal.Bad, Degraded: terminal
 func (c Cluster) printNodes(page *terminal.Page) {
 	var rows [][]terminal.Span
 	states, fixed := map[State]int{}, map[string][]string{}
-	var fixes []Node
+	var fixes []Row
 	for _, n := range c.Nodes {
 		state := string(n.State)
 		if n.Tainted {

@@ -17,6 +17,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/yaml"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
@@ -28,7 +29,7 @@ const (
 func node(name, expected string, taints ...corev1.Taint) *corev1.Node {
 	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"name": name}}, Spec: corev1.NodeSpec{Taints: taints}}
 	if expected != "" {
-		n.Labels[readiness.ExpectedLabel] = expected
+		n.Labels[api.ExpectedLabel] = expected
 	}
 	return n
 }
@@ -62,7 +63,7 @@ func cluster(t *testing.T, more ...runtime.Object) *fake.Clientset {
 	plugin := node("plugin", "2")
 	plugin.Status.Capacity = corev1.ResourceList{legacy: resource.MustParse("2")}
 	plugin.Status.Allocatable = plugin.Status.Capacity
-	gate := corev1.Taint{Key: readiness.TaintKey, Effect: corev1.TaintEffectNoSchedule}
+	gate := corev1.Taint{Key: api.GateTaint, Effect: corev1.TaintEffectNoSchedule}
 	return fake.NewSimpleClientset(append(more,
 		node("cpu", ""), slice("cpu"), node("fargate", ""), plugin,
 		node("gpu-2", "4"), slice("gpu-2", "efa", "efa", "efa", "efa", "neuron"),
@@ -155,7 +156,7 @@ func TestWhyAPodWaits(t *testing.T) {
 		{claimed, efas("count: 4"), "gpu-2 has 3 free of the 4 needed: 4 published, 0 unhealthy, 1 allocated\n    held by ns/held"},
 		{claimed, efas("count: 4"), "gpu-11 is closed by the taint fabricwire.io/not-ready (TooFewDevices)"},
 		{claimed, efas("count: 4"), "each of cpu, fargate has no devices"},
-		{claimed, efas("count: 1"), "plugin serves the device plugin API"},
+		{claimed, efas("count: 1"), "plugin serves limits only"},
 		{claimed, efas("count: 3"), "gpu-2 has enough free devices"},
 		{claimed, efas("count: 4, adminAccess: true"), "gpu-2 has enough free devices"},
 		{claimed, efas("allocationMode: All"), "gpu-10 has 1 free of the 2 needed: 2 published, 1 unhealthy"},

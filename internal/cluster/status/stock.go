@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/utils/ptr"
 
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
-	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
@@ -19,16 +19,14 @@ import (
 // every node's plugin. So each shortage that it names is real, but a node that
 // passes may still fail a selector.
 
-// device is a published device, with the attributes that the pod's constraints name.
-type device struct {
-	name, kind string
-	faulty     bool
-	// shares is 0 for a device that serves one claim.
-	shares     int64
+// entry is a published device, with the attributes that the pod's constraints name.
+type entry struct {
+	api.Published
+	taints     []resourceapi.DeviceTaint
 	attributes map[resourceapi.FullyQualifiedName]string
 }
 
-func deviceOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQualifiedName) device {
+func entryOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQualifiedName) entry {
 	value := func(name string) string {
 		a, found := d.Attributes[resourceapi.QualifiedName(name)]
 		if !found {
@@ -42,10 +40,7 @@ func deviceOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQua
 		}
 		return ptr.Deref(a.StringValue, "other") // values of other types pass as equal
 	}
-	result := device{name: d.Name, kind: value(driver + "/type"), faulty: readiness.FaultOf(d) != ""}
-	if capacity, shared := d.Capacity[manifest.SharesCapacity]; shared {
-		result.shares = capacity.Value.Value()
-	}
+	result := entry{Published: api.PublishedOf(d), taints: d.Taints}
 	for _, name := range wanted {
 		if result.attributes == nil {
 			result.attributes = map[resourceapi.FullyQualifiedName]string{}
@@ -55,75 +50,128 @@ func deviceOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQua
 	return result
 }
 
+// keepsOff tells which of the device's taints the request does not tolerate.
+func (e entry) keepsOff(r request) (fault, limits bool) {
+	for _, taint := range e.taints {
+		tolerates := func(t resourceapi.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) }
+		switch {
+		case !api.KeepsClaimsOff(taint) || slices.ContainsFunc(r.tolerations, tolerates):
+		case taint.Key == api.OtherAPITaint:
+			limits = true
+		default:
+			fault = true
+		}
+	}
+	return fault, limits
+}
+
 // stock is one node's devices while a pod's demands are counted against them.
 type stock struct {
-	devices []device
-	holders holdings
+	entries []entry
+	// offers are the node's resources for limits, by name.
+	offers map[string]offer
+	claims claimHoldings
+	limits limitHoldings
+	// seesClaims and seesLimits are false if the user may not read those holders.
+	seesClaims, seesLimits bool
+	// mode is empty if it is not known. pinned is true if the node's label sets it.
+	mode                          api.Mode
+	pinned, hasSlices, pluginAway bool
 	// promised counts, by class, what the pod's earlier requests need.
 	promised map[string]int
 }
 
-func (s stock) sort(r request) (free []device, unhealthy int, holders []string) {
-	for _, d := range s.devices {
-		holder, held := s.holders[d.name]
-		switch {
-		case !r.filter.admits(d.kind):
-		case d.faulty && !r.tolerant:
-			unhealthy++
-		case held && (holder.shares == 0 || holder.shares >= d.shares) && !r.admin:
-			holders = append(holders, holder.claim)
-		default:
-			free = append(free, d)
-		}
-	}
-	return free, unhealthy, holders
+// sorted is a node's devices as one request finds them.
+type sorted struct {
+	free                 []entry
+	unhealthy, forLimits int
+	// holders has a claim for each device that is held.
+	holders []string
 }
 
-// shortage says why the node cannot meet the demand, and which claims are in the way.
-func (s stock) shortage(d demand) (cause string, holders []string) {
+func (s stock) sort(r request) sorted {
+	found := sorted{forLimits: s.leftOut(r.filter)}
+	for _, e := range s.entries {
+		holder, held := s.claims[e.Name]
+		fault, limits := e.keepsOff(r)
+		switch {
+		case !r.filter.admits(string(e.Type)):
+		case fault:
+			found.unhealthy++
+		case limits:
+			found.forLimits++
+		case held && (holder.shares == 0 || holder.shares >= e.Shares) && !r.admin:
+			found.holders = append(found.holders, holder.claim)
+		default:
+			found.free = append(found.free, e)
+		}
+	}
+	return found
+}
+
+// shortage says why the node cannot meet the demand. Its Cause is empty if the node can.
+func (s stock) shortage(d demand) (o Obstacle) {
+	if s.mode == api.DevicePlugin || !s.hasSlices && s.mode == "" && s.hasCapacity() {
+		return s.onlyLimits()
+	}
 	for _, alternatives := range d.requests {
 		for _, r := range alternatives {
-			if cause, holders = s.lacks(r, len(alternatives) == 1); cause == "" {
+			if o = s.lacks(r, len(alternatives) == 1); o.Cause == "" {
 				break
 			}
 		}
-		if cause != "" {
-			return cause, holders
+		if o.Cause != "" {
+			return o
 		}
 	}
 	for _, c := range d.constraints {
 		if cause := s.breaks(c, d); cause != "" {
-			return cause, nil
+			return Obstacle{Cause: cause, distance: short}
 		}
 	}
-	return "", nil
+	return Obstacle{}
 }
 
-func (s stock) lacks(r request, promise bool) (string, []string) {
-	free, unhealthy, holders := s.sort(r)
-	total := len(free) + unhealthy + len(holders)
+func (s stock) lacks(r request, promise bool) Obstacle {
+	found := s.sort(r)
+	free := len(found.free)
+	total := free + found.unhealthy + found.forLimits + len(found.holders)
 	need := cmp.Or(r.count, total)
 	if r.count == 0 && r.selective {
 		need = 1
 	}
-	exclusive := !r.admin && !slices.ContainsFunc(free, func(d device) bool { return d.shares > 0 })
+	exclusive := !r.admin && !slices.ContainsFunc(found.free, func(e entry) bool { return e.Shares > 0 })
 	if exclusive {
 		need += s.promised[r.class]
 	}
 	switch {
 	case total == 0:
-		return "has no device of " + r.class, nil
+		return Obstacle{Cause: "has no device of " + r.class, distance: short}
 	case r.onNode != 0 && r.onNode != total:
-		return fmt.Sprintf("has %s of %s, and the claim is for a node with %d", text.Count(total, "device"), r.class, r.onNode), nil
-	case len(free) >= need:
+		cause := fmt.Sprintf("has %s of %s, and the claim is for a node with %d", text.Count(total, "device"), r.class, r.onNode)
+		return Obstacle{Cause: cause, distance: short}
+	case free >= need:
 		if promise && exclusive {
 			s.promised[r.class] = need
 		}
-		return "", nil
+		return Obstacle{}
+	case found.forLimits > 0 && total-found.unhealthy >= need:
+		return s.servesLimits(r.filter)
 	}
-	cause := fmt.Sprintf("has %d free of the %d needed: %d published, %d unhealthy, %d allocated", len(free), need, total, unhealthy, len(holders))
-	slices.Sort(holders)
-	return cause, slices.Compact(holders)
+	cause := fmt.Sprintf("has %d free of the %d needed: %d published, %d unhealthy, %d allocated",
+		free, need, total, found.unhealthy, len(found.holders))
+	if found.forLimits > 0 {
+		cause += fmt.Sprintf(", %d kept for limits", found.forLimits)
+	}
+	return Obstacle{Cause: cause, Detail: heldBy(found.holders), distance: short}
+}
+
+// heldBy names some of the holders, or returns "" for none.
+func heldBy(holders []string) string {
+	if len(holders) == 0 {
+		return ""
+	}
+	return "held by " + text.Some(slices.Compact(slices.Sorted(slices.Values(holders))), 3)
 }
 
 // breaks checks that enough free devices share the value that a constraint matches on.
@@ -136,10 +184,10 @@ func (s stock) breaks(c resourceapi.DeviceConstraint, d demand) string {
 		if len(alternatives) > 1 || len(c.Requests) > 0 && !slices.Contains(c.Requests, r.name) {
 			continue
 		}
-		free, _, _ := s.sort(r)
+		free := s.sort(r).free
 		groups, largest := map[string]int{}, 0
-		for _, device := range free {
-			if value := device.attributes[*c.MatchAttribute]; value != "" {
+		for _, e := range free {
+			if value := e.attributes[*c.MatchAttribute]; value != "" {
 				groups[value]++
 				largest = max(largest, groups[value])
 			}

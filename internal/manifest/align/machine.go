@@ -23,9 +23,9 @@ const (
 
 var kinds = map[Kind]struct{ noun, class string }{
 	GPU:    {"GPU", "gpu.nvidia.com"},
-	Neuron: {"Neuron device", "neuron.fabricwire.io"},
-	EFA:    {"EFA", claim.EFAClass},
-	rdma:   {"RDMA card", claim.RDMAClass},
+	Neuron: {"Neuron device", api.NeuronClass},
+	EFA:    {"EFA", api.EFAClass},
+	rdma:   {"RDMA card", api.RDMAClass},
 }
 
 // A level is an attribute that devices near each other agree on.
@@ -58,6 +58,8 @@ type Machine struct {
 	shares int
 	// predicted is set if the accelerators' attributes are what their driver should publish, not what it does.
 	predicted bool
+	// leavesOut is set if the node has cards that its slices do not show.
+	leavesOut bool
 	// hint ends the message that there are no accelerators.
 	hint string
 }

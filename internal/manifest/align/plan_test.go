@@ -194,13 +194,13 @@ func TestTheManualShowsARealTemplate(t *testing.T) {
 	}
 }
 
-func slicesOf(t *testing.T, text string) []resourceapi.ResourceSlice {
+func slicesOf(t *testing.T, text string) []*resourceapi.ResourceSlice {
 	t.Helper()
 	var list resourceapi.ResourceSliceList
 	if err := yaml.Unmarshal([]byte(text), &list); err != nil {
 		t.Fatal(err)
 	}
-	return list.Items
+	return newestPools("", list.Items)
 }
 
 func TestSlicesCountOnlyWhatCanBeAllocated(t *testing.T) {

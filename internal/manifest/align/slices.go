@@ -3,18 +3,19 @@ package align
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
+	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
-	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 )
 
 // acceleratorDrivers are the vendors' DRA drivers. Each has a DeviceClass of its own name.
@@ -31,39 +32,68 @@ func FromNode(ctx context.Context, client kubernetes.Interface, node, driver str
 	if !slices.ContainsFunc(list.Items, func(s resourceapi.ResourceSlice) bool { return s.Spec.Driver == driver }) {
 		return nil, fmt.Errorf("node %q has no ResourceSlice of driver %s; check its name, and that fabricwire serves DRA there", node, driver)
 	}
-	return fromSlices(list.Items, driver), nil
+	// A user who may not read the Node still gets an answer, which is wrong only while a former Node's slices linger.
+	object, err := client.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		object = &corev1.Node{}
+	} else if err != nil {
+		return nil, fmt.Errorf("get node %q: %w", node, err)
+	}
+	m := fromSlices(newestPools(object.UID, list.Items), driver)
+	if m.leavesOut || m.hasNoCards() && offersCards(object) {
+		return nil, fmt.Errorf("node %q serves limits now, so its ResourceSlices leave out its cards; "+
+			"name an idle node of the same type, or use --simulate or --root", node)
+	}
+	return m, nil
 }
 
-func fromSlices(all []resourceapi.ResourceSlice, driver string) *Machine {
-	type pool struct{ driver, name string }
-	newest := map[pool]int64{}
-	for _, s := range all {
-		key := pool{s.Spec.Driver, s.Spec.Pool.Name}
-		newest[key] = max(newest[key], s.Spec.Pool.Generation)
+// offersCards reports whether the kubelet has cards for limits, under the usual names.
+func offersCards(node *corev1.Node) bool {
+	return slices.ContainsFunc([]api.Class{api.EFA, api.RDMA}, func(class api.Class) bool {
+		count := node.Status.Allocatable[corev1.ResourceName(api.Defaults()[class])]
+		return !count.IsZero()
+	})
+}
+
+func (m *Machine) hasNoCards() bool {
+	return len(m.devices[EFA])+len(m.devices[rdma]) == 0 && !m.faulty[EFA] && !m.faulty[rdma]
+}
+
+// newestPools returns the slices that describe the Node now, of every driver.
+func newestPools(node types.UID, all []resourceapi.ResourceSlice) (current []*resourceapi.ResourceSlice) {
+	pools := map[string][]*resourceapi.ResourceSlice{}
+	for i, s := range all {
+		key := s.Spec.Driver + "/" + s.Spec.Pool.Name
+		pools[key] = append(pools[key], &all[i])
 	}
+	for _, key := range slices.Sorted(maps.Keys(pools)) {
+		newest, _ := api.NewestPool(node, pools[key], api.OriginOf)
+		current = append(current, newest...)
+	}
+	return current
+}
+
+func fromSlices(current []*resourceapi.ResourceSlice, driver string) *Machine {
 	m := newMachine()
 	m.hint = "; a node's slices show them only if a DRA driver serves them"
-	for _, s := range all {
-		if s.Spec.Pool.Generation < newest[pool{s.Spec.Driver, s.Spec.Pool.Name}] {
-			continue
-		}
-		for _, d := range s.Spec.Devices {
-			p := place{}
-			for name, attribute := range d.Attributes {
+	for _, s := range current {
+		for _, entry := range s.Spec.Devices {
+			p, published := place{}, api.PublishedOf(entry)
+			for name, attribute := range entry.Attributes {
 				p[string(name)] = valueOf(attribute)
 			}
 			kind, isVendors := acceleratorDrivers[s.Spec.Driver]
 			switch {
 			case s.Spec.Driver == driver:
-				kind = Kind(api.ClassOf(device.Type(p["type"])))
-				shares := d.Capacity[claim.SharesCapacity].Value
-				m.shares = max(m.shares, int(shares.Value()))
+				kind = Kind(api.ClassOf(published.Type))
+				m.shares = max(m.shares, published.Shares)
+				m.leavesOut = m.leavesOut || published.LeftOut > 0
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):
 				continue
 			default:
 				m.classes[kind] = s.Spec.Driver
 			}
-			m.add(kind, p, readiness.FaultOf(d) == "")
+			m.add(kind, p, published.Fault == "")
 		}
 	}
 	return m

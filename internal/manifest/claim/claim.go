@@ -5,16 +5,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/api"
 )
 
-// The DeviceClasses of the fabric.
-const (
-	EFAClass  = "efa.fabricwire.io"
-	RDMAClass = "rdma.fabricwire.io"
-)
-
-// SharesCapacity is the capacity that limits the holders of a shared card.
-const SharesCapacity = "shares"
+// EFAClass is the class that claims ask for unless they are told another.
+const EFAClass = api.EFAClass
 
 // MaxDevices is the most that Kubernetes allocates to one claim.
 const MaxDevices = 32

@@ -4,12 +4,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
 // countTest starts the selector of a Request with All. Without the default, a device that lacks the attribute would be
 // an error, which stops the pod's scheduling on every node.
-const countTest = "device.attributes[device.driver].?countOnNode.orValue(0) == "
+const countTest = "device.attributes[device.driver].?" + api.CountAttribute + ".orValue(0) == "
 
 // CountIn returns the number of devices that a selector demands, if it is that of a Request with All.
 func CountIn(expression string) (int, bool) {

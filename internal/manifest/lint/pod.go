@@ -37,7 +37,8 @@ func (l *linter) checkPod(pod *workload.Pod) workload.Fabric {
 		fabric := l.catalog.Claimed(pod, c)
 		if legacy := c.Asks(workload.EFAResource); legacy != nil {
 			if fabric&workload.EFA != 0 {
-				l.report(bothAPIs, legacy.Line, "%s asks for EFAs both with a claim and with %s, so it needs the sum of the two", c, workload.EFAResource)
+				l.report(bothAPIs, legacy.Line,
+					"%s asks for EFAs both with a claim and with %s, but a node serves only one kind at a time", c, workload.EFAResource)
 			}
 			fabric |= workload.EFA
 		}

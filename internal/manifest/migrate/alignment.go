@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -16,7 +17,7 @@ var accelerators = []struct {
 	kind     align.Kind
 }{
 	{"nvidia.com/gpu", align.GPU},
-	{"aws.amazon.com/neuron", align.Neuron},
+	{api.Defaults()[api.Neuron], align.Neuron},
 	{"aws.amazon.com/neurondevice", align.Neuron},
 	{"aws.amazon.com/neuroncore", ""},
 }

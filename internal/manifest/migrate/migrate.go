@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
-	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -19,7 +19,7 @@ import (
 
 // Options say how to convert. The zero value is the default.
 type Options struct {
-	// Class is the DeviceClass that the claims ask for; claim.EFAClass if empty.
+	// Class is the DeviceClass that the claims ask for; api.EFAClass if empty.
 	Class string
 	// DropPrivileges removes privileged and IPC_LOCK from containers that have EFAs.
 	DropPrivileges bool
@@ -37,7 +37,7 @@ func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	options.Class = cmp.Or(options.Class, claim.EFAClass)
+	options.Class = cmp.Or(options.Class, api.EFAClass)
 	m := &migration{Options: options, catalog: workload.Catalog{}, written: map[templateKey]string{}}
 	m.catalog.Add(file)
 	for _, doc := range file.Documents {

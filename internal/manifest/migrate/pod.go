@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
@@ -172,7 +173,8 @@ var builtinKinds = []string{"Pod", "PodTemplate", "Job", "CronJob", "Deployment"
 // noteChanges warns of what the extended resource did beyond handing out devices.
 func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	line := d.fields[0].Line
-	c.note("autoscaler", finding.Warning, line, "run fabricwire with --driver-name=dra.net, or attach EFAs in the node pool's own settings",
+	c.note("autoscaler", finding.Warning, line,
+		"run fabricwire with --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
 		"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
 	if d.count.Placeholder != "" {
 		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",

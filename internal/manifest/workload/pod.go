@@ -8,11 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
 // EFAResource is the extended resource of AWS's device plugin.
-const EFAResource = "vpc.amazonaws.com/efa"
+var EFAResource = api.Defaults()[api.EFA]
 
 // An Object is the Kubernetes object that some part of a manifest belongs to.
 type Object struct {

@@ -1,0 +1,48 @@
+package align
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/testkit"
+)
+
+// fromNode reads a node whose kubelet offers four EFAs, and that has these slices.
+func fromNode(t *testing.T, items ...string) (*Machine, error) {
+	t.Helper()
+	client := fake.NewSimpleClientset(&corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "gpu", UID: "new"},
+		Status:     corev1.NodeStatus{Allocatable: corev1.ResourceList{"vpc.amazonaws.com/efa": resource.MustParse("4")}},
+	})
+	for _, item := range items {
+		testkit.Must(t, client.Tracker().Add(slicesOf(t, "items: ["+item+"]")[0]))
+	}
+	return FromNode(t.Context(), client, "gpu", api.DefaultDriver)
+}
+
+func TestNodeHasItsOwnCardsWhateverTheyServe(t *testing.T) {
+	m, err := fromNode(t,
+		`{metadata: {name: a, ownerReferences: [{kind: Node, uid: old}]}, spec: {driver: fabricwire.io, pool: {generation: 9},
+			devices: [attributes: {type: {string: efa}}, attributes: {type: {string: efa}}]}}`,
+		`{metadata: {name: b, ownerReferences: [{kind: Node, uid: new}]}, spec: {driver: fabricwire.io, pool: {generation: 1},
+			devices: [{attributes: {type: {string: efa}}, taints: [{key: fabricwire.io/serves-limits, effect: NoSchedule}]}]}}`)
+	testkit.Must(t, err)
+	if !m.HasExactly(1, EFA, api.EFAClass) {
+		t.Errorf("got %+v, want one sound EFA", m)
+	}
+}
+
+func TestNodeThatLeavesOutCardsIsNoModel(t *testing.T) {
+	for _, devices := range []string{"", "attributes: {type: {string: efa}, servingLimitsOnNode: {int: 3}}"} {
+		_, err := fromNode(t, "{metadata: {name: a}, spec: {driver: fabricwire.io, devices: ["+devices+"]}}")
+		if err == nil || !strings.Contains(err.Error(), "serves limits now") {
+			t.Errorf("with the devices [%s]: %v", devices, err)
+		}
+	}
+}
