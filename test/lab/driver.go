@@ -21,6 +21,7 @@ const (
 	Release         = "fabricwire"
 	DriverNamespace = "fabricwire"
 	DriverContainer = "node"
+	chartDir        = "deploy/helm/fabricwire"
 	driverSelector  = "app.kubernetes.io/name=fabricwire,app.kubernetes.io/component=node"
 )
 
@@ -37,6 +38,12 @@ func (l *Lab) Install(t T, values ...string) {
 // Helm is Install without the wait. flags go to `helm upgrade --install`.
 func (l *Lab) Helm(t T, values []string, flags ...string) error {
 	t.Helper()
+	return l.helm(t, l.Kit.Repository, driverTag, values, flags)
+}
+
+// helm installs the chart of a source tree, with the driver's image of the given tag.
+func (l *Lab) helm(t T, tree, tag string, values, flags []string) error {
+	t.Helper()
 	l.ensureNamespace(t, DriverNamespace, "privileged")
 	sys := HardwareRoot + "/sys"
 	if l.Options.RealHardware {
@@ -50,8 +57,8 @@ controller: {enabled: false}
 node:
   readinessProbe: {periodSeconds: 1, timeoutSeconds: %[5]d}
   livenessProbe: {timeoutSeconds: %[5]d, initialDelaySeconds: %[5]d}
-`, driverRepository, driverTag, sys, l.Options.KubeletDir, int(l.Options.Timeout.Seconds()/6), l.Options.CDIDir)
-	args := []string{"upgrade", "--install", Release, filepath.Join(l.Kit.Repository, "deploy", "helm", "fabricwire"),
+`, driverRepository, tag, sys, l.Options.KubeletDir, int(l.Options.Timeout.Seconds()/6), l.Options.CDIDir)
+	args := []string{"upgrade", "--install", Release, filepath.Join(tree, chartDir),
 		"--namespace", DriverNamespace, "--reset-values", "--force-conflicts", "--disable-openapi-validation"}
 	for i, document := range append([]string{base}, values...) {
 		path := fmt.Sprintf("%s/values-%d.yaml", stateDir, i)

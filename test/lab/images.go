@@ -47,10 +47,12 @@ type File struct {
 }
 
 // Driver returns the driver's image.
-func (k Kit) Driver() Image {
+func (k Kit) Driver() Image { return driverImage(driverTag, k.Fabricwire) }
+
+func driverImage(tag, binary string) Image {
 	return Image{
-		Names: []string{DriverImage}, User: "65532:0", Entrypoint: []string{"/usr/local/bin/fabricwire"},
-		Files: map[string]File{"/usr/local/bin/fabricwire": {Source: k.Fabricwire, Capability: filecap.PermitDACOverride}},
+		Names: []string{driverRepository + ":" + tag}, User: "65532:0", Entrypoint: []string{"/usr/local/bin/fabricwire"},
+		Files: map[string]File{"/usr/local/bin/fabricwire": {Source: binary, Capability: filecap.PermitDACOverride}},
 	}
 }
 

@@ -19,6 +19,8 @@ type Kit struct {
 	Path []string
 	// CNI is the directory of the CNI plugins.
 	CNI string
+	// PastRelease is the directory with the binary and the chart of the Options' release.
+	PastRelease string
 	// HostDirs are those of the Options.
 	HostDirs []string
 	// Fabricwire, Probe and Busybox are static binaries.
@@ -27,7 +29,7 @@ type Kit struct {
 
 // dirs returns the host's directories that every node must see.
 func (k Kit) dirs() []string {
-	return slices.Concat([]string{k.Repository, k.CNI}, k.Path, k.HostDirs)
+	return slices.Concat([]string{k.Repository, k.CNI, k.PastRelease}, k.Path, k.HostDirs)
 }
 
 // Prepare builds or finds whatever a lab with these options needs.
@@ -56,6 +58,11 @@ func Prepare(ctx context.Context, opts Options) (Kit, error) {
 			return Kit{}, err
 		}
 		kit.Path = append(kit.Path, dir)
+	}
+	if opts.PastRelease != (PastRelease{}) {
+		if kit.PastRelease, err = opts.PastRelease.build(ctx, repo); err != nil {
+			return Kit{}, err
+		}
 	}
 	// Labs that start together write the same files.
 	_, unlock, err := lockCache("fabricwire")

@@ -64,6 +64,8 @@ type Options struct {
 	ControlPlaneOnly bool
 	// ExternalNode leaves it to the caller to run the node elsewhere, from ExportNode.
 	ExternalNode bool
+	// PastRelease is also built, for InstallPastRelease.
+	PastRelease PastRelease
 	// HostDirs stay visible even if they are under a directory that the lab hides, such as /opt.
 	HostDirs []string
 	// Audit makes the API server record what the chart's service accounts ask of it, for Requests.

@@ -2,9 +2,11 @@ package lab
 
 import (
 	"bufio"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,7 +15,22 @@ import (
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-// Run gives a top-level test a lab of its own, which its subtests share. It runs the test again inside the
+// KubernetesFlag defines the flag -kubernetes, for a suite that runs on either version. Once the flags are parsed,
+// the result gives the Options for that version and the containerd of its time.
+func KubernetesFlag() func() Options {
+	opts := Options{}.withDefaults()
+	runtimes := map[string]string{"1.37": "2", "1.34": "1.7"}
+	flag.Func("kubernetes", "the lab's `version`: 1.37 with containerd 2 (the default), or 1.34 with containerd 1.7", func(version string) error {
+		if runtimes[version] == "" {
+			return errors.New("the lab has only 1.37 and 1.34")
+		}
+		opts.Kubernetes, opts.Containerd = version, runtimes[version]
+		return nil
+	})
+	return func() Options { return Options{Kubernetes: opts.Kubernetes, Containerd: opts.Containerd} }
+}
+
+// Run gives a test a lab of its own, which its subtests share. It runs the test again inside the
 // lab, so body sees the node's files and processes. Call it first in the test.
 func Run(t *testing.T, opts Options, body func(t *testing.T, l *Lab)) {
 	t.Helper()
@@ -27,11 +44,7 @@ func Run(t *testing.T, opts Options, body func(t *testing.T, l *Lab)) {
 	kit, err := Prepare(t.Context(), opts)
 	testkit.Must(t, err)
 
-	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
-	if _, subtests, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
-		pattern += "/" + subtests
-	}
-	args := []string{"-test.run=" + pattern, fmt.Sprint("-test.v=", testing.Verbose())}
+	args := []string{"-test.run=" + innerPattern(t.Name(), flag.Lookup("test.run").Value.String()), fmt.Sprint("-test.v=", testing.Verbose())}
 	flag.Visit(func(f *flag.Flag) {
 		forwarded := []string{"test.skip", "test.timeout", "test.failfast"}
 		if !strings.HasPrefix(f.Name, "test.") || slices.Contains(forwarded, f.Name) {
@@ -53,9 +66,23 @@ func Run(t *testing.T, opts Options, body func(t *testing.T, l *Lab)) {
 	}
 }
 
+// innerPattern matches just the named test, and those of its subtests that the outer pattern picks.
+func innerPattern(name, outer string) string {
+	levels := strings.Split(name, "/")
+	for i, level := range levels {
+		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
+	}
+	picked := strings.Split(outer, "/")
+	return strings.Join(append(levels, picked[min(len(levels), len(picked)):]...), "/")
+}
+
 // relay prints the inner test's output, less the lines that the outer test prints too.
 func relay(name string, from io.Reader) {
-	repeated := regexp.MustCompile(`^(PASS|FAIL|(=== RUN|--- \w+:) +` + regexp.QuoteMeta(name) + `( .*)?)\n$`)
+	var names []string
+	for ; name != "."; name = path.Dir(name) {
+		names = append(names, regexp.QuoteMeta(name))
+	}
+	repeated := regexp.MustCompile(`^(PASS|FAIL|(=== RUN| *--- \w+:) +(` + strings.Join(names, "|") + `)( .*)?)\n$`)
 	for lines := bufio.NewReader(from); ; {
 		line, err := lines.ReadString('\n')
 		if !repeated.MatchString(line) {
