@@ -3,6 +3,7 @@ package lab
 import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -12,6 +13,9 @@ const (
 	EFAClass  = "efa.fabricwire.io"
 	RDMAClass = "rdma.fabricwire.io"
 )
+
+// EFAResource is the extended resource of the chart's EFA class.
+const EFAResource corev1.ResourceName = "vpc.amazonaws.com/efa"
 
 // Pod returns a pod that meets the restricted Pod Security Standard. Its one container, "main", runs the
 // probe and names the given ResourceClaims.
@@ -27,6 +31,19 @@ func Pod(namespace, name string, claims ...string) *corev1.Pod {
 	for _, claim := range claims {
 		pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims, corev1.PodResourceClaim{Name: claim, ResourceClaimName: &claim})
 	}
+	return pod
+}
+
+// LimitPod returns a Pod that asks for count EFAs as a resource limit.
+func LimitPod(namespace, name string, count int64) *corev1.Pod {
+	pod := Pod(namespace, name)
+	pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{EFAResource: *resource.NewQuantity(count, resource.DecimalSI)}
+	return pod
+}
+
+// Select leaves the scheduler only this node for a pod, and returns the pod.
+func (n *Node) Select(pod *corev1.Pod) *corev1.Pod {
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: n.Name}
 	return pod
 }
 

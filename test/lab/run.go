@@ -2,7 +2,6 @@ package lab
 
 import (
 	"bufio"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -15,19 +14,18 @@ import (
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-// KubernetesFlag defines the flag -kubernetes, for a suite that runs on either version. Once the flags are parsed,
-// the result gives the Options for that version and the containerd of its time.
-func KubernetesFlag() func() Options {
-	opts := Options{}.withDefaults()
-	runtimes := map[string]string{"1.37": "2", "1.34": "1.7"}
-	flag.Func("kubernetes", "the lab's `version`: 1.37 with containerd 2 (the default), or 1.34 with containerd 1.7", func(version string) error {
-		if runtimes[version] == "" {
-			return errors.New("the lab has only 1.37 and 1.34")
+// KubernetesFlag defines the flag -kubernetes, for a suite that runs on either version. The result gives the Options
+// for that version and the containerd of its time.
+func KubernetesFlag() func(T) Options {
+	version := flag.String("kubernetes", "1.37", "the lab's `version`: 1.37 with containerd 2, or 1.34 with containerd 1.7")
+	return func(t T) Options {
+		t.Helper()
+		containerd, ok := map[string]string{"1.37": "2", "1.34": "1.7"}[*version]
+		if !ok {
+			t.Fatalf("the lab has Kubernetes 1.37 and 1.34, and not %q", *version)
 		}
-		opts.Kubernetes, opts.Containerd = version, runtimes[version]
-		return nil
-	})
-	return func() Options { return Options{Kubernetes: opts.Kubernetes, Containerd: opts.Containerd} }
+		return Options{Kubernetes: *version, Containerd: containerd}
+	}
 }
 
 // Run gives a test a lab of its own, which its subtests share. It runs the test again inside the
