@@ -1,12 +1,15 @@
 package dra
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // holdingsOf returns the claim's devices of this driver, still without terms.
@@ -37,23 +40,23 @@ func stillAllocated(g *grant.Grant, claim *resourceapi.ResourceClaim, driver str
 
 // grantFor reads an allocated claim. Everything comes from its status, which
 // the scheduler wrote, and so tells a class's configuration from a claim's.
-func (d *Driver) grantFor(claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
+func grantFor(env *node.Env, claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
 	g := &grant.Grant{
 		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name,
 		PodClaimName: claim.Annotations[resourceapi.PodResourceClaimAnnotation],
 		Pods:         podsOf(claim),
-		ViaNRI:       d.options.InjectNRI,
-		Holdings:     holdingsOf(claim, d.options.DriverName),
+		ViaNRI:       env.InjectNRI,
+		Holdings:     holdingsOf(claim, env.DriverName),
 	}
 	settled := map[string]grant.Terms{}
 	for i, h := range g.Holdings {
-		if h.Pool != d.options.NodeName {
-			return nil, fmt.Errorf("device %s is on node %s, not %s; delete the pod and let the scheduler place it", h.Device, h.Pool, d.options.NodeName)
+		if h.Pool != env.NodeName {
+			return nil, fmt.Errorf("device %s is on node %s, not %s; delete the pod and let the scheduler place it", h.Device, h.Pool, env.NodeName)
 		}
 		terms, known := settled[h.Request]
 		if !known {
 			var err error
-			if terms, err = d.termsFor(h, claim.Status.Allocation.Devices.Config); err != nil {
+			if terms, err = termsFor(env, h, claim.Status.Allocation.Devices.Config); err != nil {
 				return nil, fmt.Errorf("request %s: %w", h.Request, err)
 			}
 			settled[h.Request] = terms
@@ -75,11 +78,11 @@ func podsOf(claim *resourceapi.ResourceClaim) []grant.Pod {
 
 // termsFor applies a configuration that names no request to all of them. The schedulers
 // of 1.34.0 and 1.34.1 write every class's that way, even in a claim that mixes classes.
-func (d *Driver) termsFor(h grant.Holding, configs []resourceapi.DeviceAllocationConfiguration) (grant.Terms, error) {
+func termsFor(env *node.Env, h grant.Holding, configs []resourceapi.DeviceAllocationConfiguration) (grant.Terms, error) {
 	var class, claim grant.Config
 	for _, c := range configs {
 		applies := len(c.Requests) == 0 || slices.Contains(c.Requests, h.Request) || slices.Contains(c.Requests, h.BaseRequest())
-		if !applies || c.Opaque == nil || c.Opaque.Driver != d.options.DriverName {
+		if !applies || c.Opaque == nil || c.Opaque.Driver != env.DriverName {
 			continue
 		}
 		into, owner := &claim, "the claim"
@@ -92,5 +95,11 @@ func (d *Driver) termsFor(h grant.Holding, configs []resourceapi.DeviceAllocatio
 		}
 		*into = into.Overlay(config)
 	}
-	return d.policy.Terms(class, claim)
+	return env.Policy.Terms(class, claim)
+}
+
+func getClaim(ctx context.Context, env *node.Env, namespace, name string) (*resourceapi.ResourceClaim, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	return env.Client.ResourceV1().ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 }

@@ -26,13 +26,13 @@ func TestClaimsAreServedWhileACardsSysfsHangs(t *testing.T) {
 	defer writer.Close()
 
 	names := r.names(r.claim("job", "a="+card0), "")
-	due, err := r.due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
+	due, err := r.Due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
 	testkit.Must(t, err)
 	if want := "metadata:a uverbs0:192"; r.inject(names) != want || summary(due.Edits) != want {
 		t.Errorf("CDI gives %q and NRI %q", r.inject(names), summary(due.Edits))
 	}
 	testkit.Eventually(t, "both faults", func() bool {
-		states := r.agent.Inventory.Current().States
+		states := r.env.State().Devices
 		return states[1].Healthy() && !states[2].Healthy() && !states[3].Healthy()
 	})
 }

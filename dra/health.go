@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // healthRenewal is within the 30 s after which the kubelet of 1.34 forgets a report,
@@ -16,17 +18,17 @@ func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- ku
 	// The server's shutdown waits for this call.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.ctx, cancel)()
+	defer context.AfterFunc(s.stopping, cancel)()
 	known := map[string]bool{}
 	for {
-		changed := s.agent.Inventory.Changed.Wait()
+		state := s.env.State()
 		select {
-		case reports <- s.healthReport(known):
+		case reports <- healthReport(s.env.NodeName, state.Devices, known):
 		case <-ctx.Done():
 			return nil
 		}
 		select {
-		case <-changed:
+		case <-state.Replaced():
 		case <-time.After(healthRenewal):
 		case <-ctx.Done():
 			return nil
@@ -36,7 +38,7 @@ func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- ku
 
 // healthReport covers the devices of now, and those in known that have been
 // deleted since the last report. It updates known.
-func (d *Driver) healthReport(known map[string]bool) kubeletplugin.DeviceHealthReport {
+func healthReport(pool string, devices []node.Device, known map[string]bool) kubeletplugin.DeviceHealthReport {
 	var report kubeletplugin.DeviceHealthReport
 	add := func(name, fault string) {
 		status := kubeletplugin.HealthStatusHealthy
@@ -44,21 +46,20 @@ func (d *Driver) healthReport(known map[string]bool) kubeletplugin.DeviceHealthR
 			status = kubeletplugin.HealthStatusUnhealthy
 		}
 		report.Devices = append(report.Devices, kubeletplugin.DeviceHealth{
-			PoolName: d.options.NodeName, DeviceName: name, Health: status, Message: fault,
+			PoolName: pool, DeviceName: name, Health: status, Message: fault,
 			LastUpdated: time.Now(), HealthCheckTimeout: 6 * healthRenewal,
 		})
 	}
-	states := d.agent.Inventory.Current().States
-	for _, state := range states {
-		add(state.Name, state.Reason)
-		delete(known, state.Name)
+	for _, d := range devices {
+		add(d.Name, d.Reason)
+		delete(known, d.Name)
 	}
 	for name := range known {
 		add(name, "it has been deleted")
 	}
 	clear(known)
-	for _, state := range states {
-		known[state.Name] = true
+	for _, d := range devices {
+		known[d.Name] = true
 	}
 	return report
 }

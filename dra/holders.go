@@ -2,13 +2,21 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/nri"
 )
+
+// holders works out which containers and pods use which claims.
+type holders struct {
+	env    *node.Env
+	layout layout
+	pods   *podCache
+}
 
 // claimRef is a container's use of a claim, known by UID or else by name.
 type claimRef struct {
@@ -21,39 +29,61 @@ func (r claimRef) matches(g *grant.Grant, namespace string) bool {
 	return g.Namespace == namespace && (g.UID == r.uid || g.Name == r.name)
 }
 
-// due touches neither files nor the API for a container that is known to have no claim.
-func (d *Driver) due(ctx context.Context, c nri.Container) (nri.Due, error) {
-	refs, err := d.claimsOf(ctx, c)
+// granted is the ledger's claims at one moment.
+type granted struct {
+	grants []*grant.Grant
+	// damaged is true if some claim is missing from grants.
+	damaged bool
+}
+
+func (h *holders) granted(ctx context.Context) (granted, error) {
+	return grant.Read(ctx, h.env.Ledger, func(l *grant.Ledger) granted { return granted{l.All(), len(l.Damaged()) > 0} })
+}
+
+// Allotment implements [node.Allocator]. It touches neither files nor the API for a container that is known to have no claim.
+func (h *holders) Allotment(ctx context.Context, c nri.Container) (node.Allotment, error) {
+	refs, err := h.claimsOf(ctx, c)
 	if err != nil || len(refs) == 0 {
-		return nri.Due{}, err
+		return node.Allotment{}, err
 	}
-	var grants []*grant.Grant
-	damaged := false
-	err = d.store.With(func(ledger *grant.Ledger) error {
-		grants, damaged = ledger.All(), len(ledger.Damaged()) > 0
-		return nil
-	})
+	now, err := h.granted(ctx)
 	if err != nil {
-		return nri.Due{}, err
+		return node.Allotment{}, err
 	}
-	due := nri.Due{ViaNRI: true}
+	allotment := node.Allotment{ViaNRI: true}
 	for _, ref := range refs {
-		g := grantOf(grants, ref, c)
+		g := grantOf(now.grants, ref, c)
 		switch {
 		case g != nil:
-			edits, err := d.requestEdits(g, ref.request, c)
-			if err != nil {
-				return nri.Due{}, fmt.Errorf("claim %s: %w", g, err)
-			}
-			due = nri.Due{Edits: grant.Merge(due.Edits, edits), ViaNRI: due.ViaNRI && g.ViaNRI}
-		case damaged:
-			return nri.Due{}, errDamaged
+			allotment.Holdings = append(allotment.Holdings, h.requested(g, ref.request)...)
+			allotment.ViaNRI = allotment.ViaNRI && g.ViaNRI
+		case now.damaged:
+			return node.Allotment{}, grant.ErrDamaged
 		case ref.uid != "":
-			return nri.Due{}, fmt.Errorf("the claim with uid %s is not prepared on this node; delete the pod", ref.uid)
+			return node.Allotment{}, fmt.Errorf("the claim with uid %s is not prepared on this node; delete the pod", ref.uid)
 		}
 		// A claim known only by name may be another driver's.
 	}
-	return due, nil
+	return allotment, nil
+}
+
+// requested returns the holdings of one request of a claim, or of all if request
+// is empty. A request's first device brings its metadata file.
+func (h *holders) requested(g *grant.Grant, request string) []grant.Holding {
+	var holdings []grant.Holding
+	seen := map[string]bool{}
+	for _, held := range g.Holdings {
+		name := held.BaseRequest()
+		if request != "" && name != request {
+			continue
+		}
+		if !seen[name] {
+			seen[name] = true
+			held.Mounts = append(slices.Clone(held.Mounts), h.layout.metadataMount(g, name))
+		}
+		holdings = append(holdings, held)
+	}
+	return holdings
 }
 
 // grantOf finds ref's grant. A name fits two if the kubelet forgot a claim that
@@ -79,57 +109,81 @@ func preparedFor(g *grant.Grant, podUID string) bool {
 	return slices.ContainsFunc(g.Pods, func(p grant.Pod) bool { return p.UID == podUID })
 }
 
-// requestEdits covers one request of a claim, or all of them if request is empty.
-func (d *Driver) requestEdits(g *grant.Grant, request string, c nri.Container) (cdi.Edits, error) {
-	other := func(name string) bool { return request != "" && name != request }
-	edits, err := d.agent.EditsNow(c, slices.DeleteFunc(slices.Clone(g.Holdings), func(h grant.Holding) bool { return other(h.BaseRequest()) }))
-	for _, name := range slices.DeleteFunc(g.Requests(), other) {
-		edits.Mounts = append(edits.Mounts, d.layout.metadataMount(g, name))
-	}
-	return edits, err
-}
-
 // claimsOf prefers the runtime's CDI names. Without them it asks the pod's spec.
-func (d *Driver) claimsOf(ctx context.Context, c nri.Container) ([]claimRef, error) {
-	if refs := d.namedClaims(c); len(refs) > 0 || c.CDINamesKnown && !d.options.InjectNRI {
+func (h *holders) claimsOf(ctx context.Context, c nri.Container) ([]claimRef, error) {
+	refs := h.namedClaims(c)
+	if len(refs) > 0 || c.Static || c.CDINamesKnown && !h.env.InjectNRI {
 		return refs, nil
 	}
-	if pod := d.pods.cached(c.PodUID); pod != nil {
+	if pod := h.pods.cached(c.PodUID); pod != nil {
 		return containerClaims(pod, c.Name), nil
 	}
-	grants := slices.DeleteFunc(d.grants(), func(g *grant.Grant) bool { return g.Namespace != c.Namespace })
-	if len(grants) == 0 {
+	// The ledger can rule the pod out, but only if all of it can be read.
+	now, ledgerErr := h.granted(ctx)
+	unsure := ledgerErr != nil || now.damaged
+	if !unsure && !slices.ContainsFunc(now.grants, func(g *grant.Grant) bool { return g.Namespace == c.Namespace }) {
 		return nil, nil
 	}
-	pod, err := d.pods.fetch(ctx, c)
+	pod, err := h.pods.fetch(ctx, c)
 	if pod != nil {
 		return containerClaims(pod, c.Name), nil
 	}
 	// Other pods must start even while the API server is away; it may be one of them.
-	if err != nil && slices.ContainsFunc(grants, func(g *grant.Grant) bool { return g.ViaNRI && preparedFor(g, c.PodUID) }) {
-		return nil, fmt.Errorf("cannot tell which devices container %s is due: %w", c.Name, err)
+	needsNRI := unsure && h.env.InjectNRI || slices.ContainsFunc(now.grants, func(g *grant.Grant) bool { return g.ViaNRI && preparedFor(g, c.PodUID) })
+	if err != nil && needsNRI {
+		return nil, fmt.Errorf("cannot tell which devices container %s is due: %w", c.Name, errors.Join(ledgerErr, err))
 	}
 	return nil, nil
 }
 
-func (d *Driver) namedClaims(c nri.Container) []claimRef {
+func (h *holders) namedClaims(c nri.Container) []claimRef {
 	var refs []claimRef
 	for _, name := range c.CDINames {
-		uid, request, ours := d.layout.parseName(name)
-		if ref := (claimRef{uid: uid, request: request}); ours && !slices.Contains(refs, ref) {
+		uid, request, ours := h.layout.parseName(name)
+		ref := claimRef{uid: uid, request: request}
+		if ours && !slices.Contains(refs, ref) {
 			refs = append(refs, ref)
 		}
 	}
 	return refs
 }
 
+// Holders implements [node.Allocator].
+func (h *holders) Holders(ctx context.Context) ([]node.Holder, error) {
+	now, err := h.granted(ctx)
+	var all []node.Holder
+	for _, g := range now.grants {
+		for _, pod := range h.currentUsers(g) {
+			all = append(all, node.Holder{Namespace: g.Namespace, Pod: pod, Claim: g.Name, Holdings: g.Holdings})
+		}
+	}
+	return all, err
+}
+
+// currentUsers leaves out the pods that a claim has outlived, if the runtime shows which.
+func (h *holders) currentUsers(g *grant.Grant) []grant.Pod {
+	pods := h.usersOf(g)
+	containers, _ := h.env.Runtime.Running()
+	running := slices.DeleteFunc(slices.Clone(pods), func(pod grant.Pod) bool {
+		return !slices.ContainsFunc(containers, func(c nri.Container) bool { return c.PodUID == pod.UID })
+	})
+	switch {
+	case len(running) > 0:
+		return running
+	case len(pods) > 0:
+		return pods
+	}
+	return []grant.Pod{{}} // held, by a pod that is not known
+}
+
 // usersOf returns the pods that a claim was prepared for, and those that are
 // known to have joined since.
-func (d *Driver) usersOf(g *grant.Grant) []grant.Pod {
+func (h *holders) usersOf(g *grant.Grant) []grant.Pod {
 	pods := slices.Clone(g.Pods)
-	containers, _ := d.agent.Running()
+	containers, _ := h.env.Runtime.Running()
 	for _, c := range containers {
-		if pod := (grant.Pod{Name: c.PodName, UID: c.PodUID}); d.holds(c, g) && !slices.Contains(pods, pod) {
+		pod := grant.Pod{Name: c.PodName, UID: c.PodUID}
+		if h.holds(c, g) && !slices.Contains(pods, pod) {
 			pods = append(pods, pod)
 		}
 	}
@@ -137,10 +191,10 @@ func (d *Driver) usersOf(g *grant.Grant) []grant.Pod {
 }
 
 // holds errs on the side of yes: every container of a pod that g was prepared for counts.
-func (d *Driver) holds(c nri.Container, g *grant.Grant) bool {
-	refs := d.namedClaims(c)
+func (h *holders) holds(c nri.Container, g *grant.Grant) bool {
+	refs := h.namedClaims(c)
 	if len(refs) == 0 && !c.CDINamesKnown {
-		if pod := d.pods.cached(c.PodUID); pod != nil {
+		if pod := h.pods.cached(c.PodUID); pod != nil {
 			refs = containerClaims(pod, c.Name)
 		}
 	}

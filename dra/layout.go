@@ -2,6 +2,7 @@ package dra
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +14,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // layout names the driver's files on the host.
@@ -21,6 +24,14 @@ type layout struct {
 	// instance is short, since a socket's whole path must fit in 107 bytes.
 	instance                       string
 	pluginDir, registryDir, cdiDir string
+}
+
+func newLayout(env *node.Env) layout {
+	instance := sha256.Sum256([]byte(env.PodUID))
+	return layout{
+		driver: env.DriverName, instance: fmt.Sprintf("%x", instance[:4]),
+		pluginDir: env.PluginDir(), registryDir: env.RegistryDir(), cdiDir: env.CDIDir,
+	}
 }
 
 func (l layout) registrationSocket() string {

@@ -51,12 +51,12 @@ func TestKubernetesReadsTheMetadataInBothVersions(t *testing.T) {
 		name := d.Requests[0].Devices[0].Attributes["ibName"].StringValue
 		return name != nil && *name == "efa_0" && d.Generation > 1
 	})
-	testkit.Must(t, r.syncFiles())
+	testkit.Must(t, r.own.SyncFiles(t.Context()))
 	if d := r.metadataOf("uid-job_b.json")[0]; d.Generation != 1 {
 		t.Errorf("a request that did not change is at generation %d", d.Generation)
 	}
 	testkit.Must(t, os.RemoveAll(r.layout.metadataDir()))
-	testkit.Must(t, r.syncFiles())
+	testkit.Must(t, r.own.SyncFiles(t.Context()))
 	if len(r.metadataOf("uid-job_b.json")) != 2 {
 		t.Error("a deleted file was not restored")
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
@@ -15,10 +16,10 @@ func TestNeuronDevicesAreServedWhateverTheRDMANetnsMode(t *testing.T) {
 	r := newRig(t)
 	testkit.Must(t, simulate.AddNeuron(r.dir, 0, simulate.NeuronMajor))
 	testkit.Must(t, os.WriteFile(filepath.Join(r.dir, "sys/module/ib_core/parameters/netns_mode"), []byte("N\n"), 0o644))
-	r.restartWith(func(o *Options) { o.Host.IncludeNeuron() })
+	r.restartWith(func(o *node.Config) { o.Host.IncludeNeuron() })
 
 	names := r.names(r.claim("model", "r=neuron-0"), "")
-	edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
+	edits, err := r.Due(t.Context(), nri.Container{Namespace: "ml", PodUID: "pod-model", CDINames: names, CDINamesKnown: true})
 	testkit.Must(t, err)
 	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits.Edits) != want {
 		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits.Edits), want)

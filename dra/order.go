@@ -6,6 +6,8 @@ import (
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/dynamic-resource-allocation/deviceattribute"
+
+	"github.com/fabricwire/fabricwire/internal/api"
 )
 
 // wholeGroupsFirst sorts a slice's devices. The scheduler takes the first free
@@ -18,7 +20,7 @@ func wholeGroupsFirst(entries []resourceapi.Device) []resourceapi.Device {
 		text := func(name resourceapi.QualifiedName) string {
 			return *cmp.Or(entry.Attributes[name].StringValue, new(string))
 		}
-		return key{text("type"), text(deviceattribute.StandardDeviceAttributePCIeRoot)}
+		return key{text(api.TypeAttribute), text(deviceattribute.StandardDeviceAttributePCIeRoot)}
 	}
 	groups := map[key]*group{}
 	for i, entry := range entries {

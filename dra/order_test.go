@@ -20,7 +20,7 @@ func TestSlicesListWholeGroupsFirst(t *testing.T) {
 	}
 	for taints, want := range map[bool]string{true: "b1 b2 c1 c2 a1! a2", false: "b1 b2 c1 c2 a2"} {
 		var got []string
-		for _, entry := range buildSlices(states, taints)[0].Devices {
+		for _, entry := range buildSlices(cardsOf(states), sliceForm{taints: taints})[0].Devices {
 			got = append(got, entry.Name)
 		}
 		if strings.Join(got, " ") != want {

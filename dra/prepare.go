@@ -2,6 +2,7 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,22 +13,35 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
+// claims takes a claim from its prepare to its end.
+type claims struct {
+	env      *node.Env
+	files    *claimFiles
+	holders  *holders
+	statuses *statusWriter
+	// orphans tells since when each damaged claim has been gone. It belongs to the ledger's lock.
+	orphans map[string]time.Time
+}
+
+var errNoClaims = errors.New("this node now offers its devices only through the device plugin API, and takes no new claims; " +
+	"delete the pod so that it is scheduled again")
+
 // PrepareResourceClaims succeeds or fails for each claim on its own.
-func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+func (c *claims) PrepareResourceClaims(ctx context.Context, batch []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
-	for _, claim := range claims {
+	for _, claim := range batch {
 		start := time.Now()
-		devices, err := s.prepare(ctx, claim)
-		if err != nil && s.rebuild(ctx) {
-			devices, err = s.prepare(ctx, claim)
+		devices, err := c.prepare(ctx, claim)
+		if err != nil && c.rebuild(ctx) {
+			devices, err = c.prepare(ctx, claim)
 		}
 		metrics.Prepare.Observe(start, err)
 		if err != nil {
@@ -39,47 +53,47 @@ func (s kubeletService) PrepareResourceClaims(ctx context.Context, claims []*res
 	return results, nil
 }
 
-func (d *Driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) ([]kubeletplugin.Device, error) {
+func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) ([]kubeletplugin.Device, error) {
 	if !slices.ContainsFunc(claim.Status.Allocation.Devices.Results, func(r resourceapi.DeviceRequestAllocationResult) bool {
-		return r.Driver == d.options.DriverName
+		return r.Driver == c.env.DriverName
 	}) {
 		return nil, nil
 	}
 	// This may ask the API server, so it stays outside the lock.
-	g, refusal := d.admit(ctx, claim)
+	g, refusal := c.admit(ctx, claim)
 	var surprises []string
-	err := d.store.With(func(ledger *grant.Ledger) error {
-		now := d.agent.Inventory.Current()
+	err := c.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
+		host := c.env.State().Host
 		// A restarted kubelet asks again for claims in use. They keep their terms,
 		// whatever has changed on the node since.
 		held := ledger.Get(string(claim.UID))
-		if stillAllocated(held, claim, d.options.DriverName) {
+		if stillAllocated(held, claim, c.env.DriverName) {
 			g = held
 		} else if refusal != nil {
 			return refusal
-		} else if err := book(ledger, g, now.Host); err != nil {
+		} else if err := book(ledger, g, host); err != nil {
 			return err
 		}
 		surprises = sharingSurprises(g, ledger.All())
-		return d.writeFiles(g, now, held == nil)
+		return c.files.write(g, host, held == nil)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := d.agent.RuntimeErr(); err != nil && g.ViaNRI {
+	if err := c.env.Runtime.Err(); err != nil && g.ViaNRI {
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
-	d.statusDue(g)
+	c.statuses.due(g)
 	for _, surprise := range surprises {
-		d.agent.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
+		c.env.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
-	if err := d.agent.RuntimeErr(); err != nil && wantsMemlock {
-		d.agent.Events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
+	if err := c.env.Runtime.Err(); err != nil && wantsMemlock {
+		c.env.Events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
 			"claim %s gets its devices, but a container that starts now keeps the runtime's memlock limit, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
 	}
 	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
-	return d.layout.preparedDevices(g), nil
+	return c.files.layout.preparedDevices(g), nil
 }
 
 // preparedDevices is the answer to the kubelet. A request's first device brings its metadata file.
@@ -103,20 +117,23 @@ func (l layout) preparedDevices(g *grant.Grant) []kubeletplugin.Device {
 }
 
 // admit makes the checks that need no lock.
-func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
-	g, err := d.grantFor(claim)
+func (c *claims) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*grant.Grant, error) {
+	g, err := grantFor(c.env, claim)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.checkRivals(g); err != nil {
+	if mode := c.env.State().Mode; mode != "" && !mode.Claims() {
+		return nil, errNoClaims
+	}
+	if err := c.checkRivals(g); err != nil {
 		return nil, err
 	}
-	if err := checkShares(claim, d.options.DriverName); err != nil {
+	if err := checkShares(claim, c.env.DriverName); err != nil {
 		return nil, err
 	}
-	if host := d.agent.Inventory.Current().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
+	if host := c.env.State().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
 		for _, user := range g.Pods {
-			pod, err := d.options.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
+			pod, err := c.env.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
 			if err != nil {
 				return nil, fmt.Errorf("check whether pod %s uses the host's network: %w", user.Name, err)
 			}
@@ -125,7 +142,20 @@ func (d *Driver) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 			}
 		}
 	}
-	return g, d.checkWhole(ctx, claim, g)
+	return g, checkAll(ctx, c.env, claim, g)
+}
+
+// checkRivals refuses a claim that was allocated before a conflict was published,
+// or that tolerates the taint.
+func (c *claims) checkRivals(g *grant.Grant) error {
+	host := c.env.State().Host
+	var devices []device.Device
+	for _, h := range g.Holdings {
+		if dev, found := host.Find(h.Device); found && !h.Admin {
+			devices = append(devices, dev)
+		}
+	}
+	return c.env.Rivals.Admit(devices...)
 }
 
 func holdsVerbs(g *grant.Grant, host device.Snapshot) bool {
@@ -142,37 +172,20 @@ func book(ledger *grant.Ledger, g *grant.Grant, host device.Snapshot) error {
 			return fmt.Errorf("%w; repair it, or delete the pod so that it gets another", err)
 		}
 	}
-	if damaged := ledger.Damaged(); len(damaged) > 1 || len(damaged) == 1 && damaged[g.UID] == nil {
-		return errDamaged
-	}
-	if err := g.Conflicts(ledger.All()); err != nil {
-		return err
-	}
-	return ledger.Put(g)
+	return ledger.AdmitClaim(g, time.Now())
 }
 
 // UnprepareResourceClaims goes by UID alone, so it works whatever state a file is in.
-func (s kubeletService) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+func (c *claims) UnprepareResourceClaims(ctx context.Context, batch []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
 	results := map[types.UID]error{}
-	err := s.store.With(func(ledger *grant.Ledger) error {
-		for _, claim := range claims {
+	err := c.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
+		for _, claim := range batch {
 			start := time.Now()
-			results[claim.UID] = access.Explain(s.release(ledger, string(claim.UID)))
+			results[claim.UID] = access.Explain(c.files.release(ledger, string(claim.UID)))
 			metrics.Unprepare.Observe(start, results[claim.UID])
 			klog.FromContext(ctx).V(1).Info("Unprepared a claim", "claim", claim.String(), "err", results[claim.UID])
 		}
 		return nil
 	})
 	return results, err
-}
-
-// release frees a claim's devices only once no spec grants them.
-func (d *Driver) release(ledger *grant.Ledger, uid string) error {
-	if err := cdi.Dir(d.layout.cdiDir).Remove(d.layout.claimSpec(uid)); err != nil {
-		return err
-	}
-	if err := d.layout.removeMetadataOf(uid, ledger.Get(uid)); err != nil {
-		return err
-	}
-	return ledger.Delete(uid)
 }

@@ -13,8 +13,9 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
@@ -31,7 +32,7 @@ func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
 		"":  "/opt/efa metadata:a metadata:b uverbs0:192 uverbs1:193",
 	} {
 		names := r.names(claim, request)
-		edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
+		edits, err := r.Due(t.Context(), nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true})
 		testkit.Must(t, err)
 		if viaCDI := r.inject(names); viaCDI != want || summary(edits.Edits) != want || edits.Memlock != 1<<16 {
 			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits.Edits), edits.Memlock, want)
@@ -60,7 +61,7 @@ func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
 		{"legacy", "pod-legacy", "main", "metadata:b uverbs1:193"},
 		{"legacy", "pod-legacy", "sidecar", ""},
 	} {
-		edits, err := r.due(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
+		edits, err := r.Due(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
 		if err != nil || summary(edits.Edits) != c.want {
 			t.Errorf("%+v: got %q, %v", c, summary(edits.Edits), err)
 		}
@@ -102,7 +103,7 @@ func TestSpecsFollowTheCardThroughRemovalAndRenumbering(t *testing.T) {
 	holder := nri.Container{Namespace: "ml", CDINames: names, CDINamesKnown: true}
 	mine, other := r.machine.NICs[0], r.machine.NICs[1]
 	testkit.Must(t, simulate.Remove(r.dir, mine))
-	if _, err := r.due(t.Context(), holder); err == nil {
+	if _, err := r.Due(t.Context(), holder); err == nil {
 		t.Error("NRI let a holder start without its card")
 	}
 	testkit.Eventually(t, "the card leave the spec", func() bool { return r.inject(names) == "unresolvable" })
@@ -143,7 +144,7 @@ func TestDeletedSpecsAndDamagedStateAreRebuilt(t *testing.T) {
 
 func TestAKilledPodsSocketsAreRemovedAndALiveOnesKept(t *testing.T) {
 	r := newRig(t)
-	live, dead := r.Driver, r.layout
+	live, dead := r.Plugin, r.layout
 	dead.instance = "deadbeef"
 	for _, socket := range []string{dead.serviceSocket(), dead.registrationSocket()} {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
@@ -189,14 +190,14 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 	expect(all("chosen", true, cards[:3]...), "")
 
 	for promise, want := range map[string]string{"8": "4 of the 8", "max": "4 of the 32"} {
-		labels := map[string]string{readiness.ExpectedLabel: promise, corev1.LabelInstanceTypeStable: "p5.48xlarge"}
+		labels := map[string]string{api.ExpectedLabel: promise, corev1.LabelInstanceTypeStable: "p5.48xlarge"}
 		_, err := r.api.CoreV1().Nodes().Update(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: labels}}, metav1.UpdateOptions{})
 		testkit.Must(t, err)
 		expect(all("promised-"+promise, false, cards...), want)
 	}
 
 	testkit.Must(t, simulate.Remove(r.dir, r.machine.NICs[3]))
-	testkit.Eventually(t, "the loss", func() bool { return !r.agent.Inventory.Current().States[3].Healthy() })
+	testkit.Eventually(t, "the loss", func() bool { return !r.env.State().Devices[3].Healthy() })
 	expect(all("numa0", true, cards[:2]...), "")
 	expect(all("broken", true, cards[:3]...), "without pci-0000-a0-1b-0 (")
 	if !slices.Equal(r.leftovers(), nil) {
@@ -207,11 +208,25 @@ func TestAClaimForAllDevicesIsNeverQuietlyShort(t *testing.T) {
 func TestAClaimInjectedThroughNRIIsRefusedWhileNRIIsAwayEvenIfAlreadyGranted(t *testing.T) {
 	r := newRig(t)
 	claim := r.claim("job", "a="+card0)
-	g, err := r.grantFor(claim)
+	g, err := grantFor(r.env, claim)
 	testkit.Must(t, err)
 	g.ViaNRI = true
-	testkit.Must(t, r.store.With(func(ledger *grant.Ledger) error { return ledger.Put(g) }))
+	testkit.Must(t, r.env.Ledger.With(t.Context(), func(ledger *grant.Ledger) error { return ledger.Put(g) }))
 	if got := r.ask(claim)[0].GetError(); !strings.Contains(got, "would start without devices") {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestANodeThatServesOnlyLimitsKeepsItsOldClaimsAndTakesNoNewOne(t *testing.T) {
+	r := newRig(t)
+	held := r.claim("held", "a="+card0)
+	r.names(held, "")
+	r.restartWith(func(c *node.Config) { c.Mode = api.DevicePlugin })
+	answers := r.ask(held, r.claim("new", "a="+card1))
+	if answers[0].GetError() != "" || !strings.Contains(answers[1].GetError(), "device plugin API") {
+		t.Errorf("a claim in use got %q, and a new one %q", answers[0].GetError(), answers[1].GetError())
+	}
+	if r.unprepare(held); len(r.leftovers()) > 0 || r.Ready() != nil {
+		t.Errorf("left behind: %v; readiness: %v", r.leftovers(), r.Ready())
 	}
 }

@@ -5,142 +5,205 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/node/health"
-	"github.com/fabricwire/fabricwire/internal/node/rival"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // restoreDelay is how long a slice that somebody deleted stays away. The
 // library's default is 30 s, in which no pod can be scheduled to the node.
 const restoreDelay = 5 * time.Second
 
-// gatedQueue holds the slice controller's work back until open is closed. Pods
-// must not be sent to a node whose kubelet cannot reach the plugin, yet the
-// controller's slow start can overlap the registration.
-type gatedQueue struct {
-	workqueue.TypedRateLimitingInterface[string]
-	open, quit <-chan struct{}
-	synced     *atomic.Bool
+// publisher keeps the node's slices equal to the State.
+type publisher struct {
+	env       *node.Env
+	kubelet   *registration
+	published atomic.Bool
+
+	// noTaints and noShares are set, and lacking fires, when the cluster turns out to drop those fields.
+	noTaints, noShares atomic.Bool
+	lacking            wake.Signal
+
+	// The rest belongs to run.
+	controller *resourceslice.Controller
+	owner      types.UID
+	// triedTaints is true once the API server has said whether it keeps taints.
+	triedTaints bool
 }
 
-// Forget is how the controller marks a sync that succeeded.
-func (q gatedQueue) Forget(pool string) {
-	q.synced.Store(true)
-	q.TypedRateLimitingInterface.Forget(pool)
-}
-
-func (q gatedQueue) Get() (pool string, shutdown bool) {
-	select {
-	case <-q.open:
-		return q.TypedRateLimitingInterface.Get()
-	case <-q.quit:
-		return "", true
-	}
-}
-
-// publish keeps the node's slices equal to the inventory.
-func (d *Driver) publish(ctx context.Context) error {
-	logger := klog.FromContext(ctx).WithName("slices")
-	var controller *resourceslice.Controller
-	var owner types.UID
-	defer func() { controller.Stop() }()
-
-	taints, taintsDropped := true, make(chan struct{})
-	dropTaints := sync.OnceFunc(func() { close(taintsDropped) })
-	shares, sharesDropped := d.options.Shares, make(chan struct{})
-	dropShares := sync.OnceFunc(func() { close(sharesDropped) })
-	onError := func(ctx context.Context, err error, msg string) {
-		handled := false
-		if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok {
-			for feature, drop := range map[string]func(){"DRADeviceTaints": dropTaints, "DRAConsumableCapacity": dropShares} {
-				if slices.Contains(dropped.DisabledFeatures(), feature) {
-					drop()
-					handled = true
-				}
+func (p *publisher) run(ctx context.Context) error {
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName("slices"))
+	defer p.stop()
+	withdrawn := false
+	// This channel is replaced only once it has been acted on, so that no registration is missed.
+	registered := p.kubelet.renewed.Wait()
+	for {
+		state, lacking := p.env.State(), p.lacking.Wait()
+		var err error
+		switch {
+		case state.Mode.Claims() && state.Settled:
+			withdrawn = false
+			err = p.publish(ctx, state.Devices)
+		case state.Mode == api.DevicePlugin && !withdrawn:
+			p.stop()
+			// A predecessor would publish them again.
+			if !state.Predecessor.Claims() {
+				err = p.deleteSlices(ctx)
+				withdrawn = err == nil
 			}
 		}
-		if !handled && ctx.Err() == nil {
-			logger.Error(err, msg)
-			d.agent.Events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
-		}
-	}
-	for noTaints, noShares := taintsDropped, sharesDropped; ; {
-		// A kubelet that restarts deletes the slices, and then registers the plugin again.
-		changed, registered := d.agent.Inventory.Changed.Wait(), d.kubelet.renewed.Wait()
-		if now := d.agent.Inventory.Current(); now.Settled {
-			resources := d.resources(now.States, taints, shares)
-			if controller == nil {
-				var err error
-				owner = d.nodeUID(ctx)
-				if controller, err = d.startController(klog.NewContext(ctx, logger), owner, resources, onError); err != nil {
-					return err
-				}
-			} else {
-				controller.Update(resources)
-			}
+		var retry <-chan time.Time
+		if err != nil && ctx.Err() == nil {
+			p.handleError(ctx, err, "Cannot update this node's ResourceSlices; will retry")
+			retry = time.After(restoreDelay)
 		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-changed:
+		case <-state.Replaced():
+		case <-lacking:
+		case <-retry:
 		case <-registered:
+			// A kubelet that restarts deletes the slices, and then registers the plugin again.
+			registered = p.kubelet.renewed.Wait()
 			// A controller keeps its first owner. After the Node is made again, the garbage collector would delete each slice.
-			if controller != nil && owner != d.nodeUID(ctx) {
-				controller.Stop()
-				controller = nil
+			if p.controller != nil && p.owner != p.nodeUID(ctx) {
+				p.stop()
 			}
-		case <-noTaints:
-			logger.Info("This cluster has no device taints, so unhealthy devices are withdrawn")
-			taints, noTaints = false, nil
-		case <-noShares:
-			d.agent.Events.WarnNode("SharingUnavailable", sharingUnavailable)
-			shares, noShares = 1, nil
 		}
 	}
 }
 
-func (d *Driver) resources(states []health.State, taints bool, shares int) *resourceslice.DriverResources {
-	pool := buildSlices(d.agent.Rivals.Conflicts().Withhold(states), taints)
-	if d.options.DRANETAttributes || d.options.DriverName == rival.DRANETDriver {
-		addDRANETAttributes(pool, states)
+func (p *publisher) stop() {
+	p.controller.Stop()
+	p.controller = nil
+	p.published.Store(false)
+}
+
+// publish leaves withheld devices out, which is safe on any cluster, for as long as it cannot learn whether taints work.
+func (p *publisher) publish(ctx context.Context, devices []node.Device) error {
+	var tryErr error
+	if !p.triedTaints && slices.ContainsFunc(devices, func(d node.Device) bool { return len(taintsOf(d)) > 0 }) {
+		tryErr = p.tryTaints(ctx)
 	}
-	return &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{d.options.NodeName: {Slices: withShares(pool, shares)}}}
+	form := sliceForm{taints: p.triedTaints && !p.noTaints.Load(), dranetAttributes: p.env.DRANETAttributes || p.env.DriverName == api.DRANETDriver}
+	if !p.noShares.Load() {
+		form.shares = p.env.Shares
+	}
+	resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{p.env.NodeName: {Slices: buildSlices(devices, form)}}}
+	if p.controller != nil {
+		p.controller.Update(resources)
+		return tryErr
+	}
+	return errors.Join(tryErr, p.start(ctx, resources))
+}
+
+// tryTaints asks with a dry run. A cluster without taints would store a real slice
+// without them, and the scheduler would hand the withheld devices out at once.
+func (p *publisher) tryTaints(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	trial := &resourceapi.ResourceSlice{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "trial-"},
+		Spec: resourceapi.ResourceSliceSpec{
+			Driver: p.env.DriverName, NodeName: &p.env.NodeName, Pool: resourceapi.ResourcePool{Name: p.env.NodeName, ResourceSliceCount: 1},
+			Devices: []resourceapi.Device{{Name: "trial", Taints: []resourceapi.DeviceTaint{{Key: api.UnhealthyTaint, Effect: resourceapi.DeviceTaintEffectNoSchedule}}}},
+		},
+	}
+	stored, err := p.env.Client.ResourceV1().ResourceSlices().Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return fmt.Errorf("find out whether the cluster has device taints: %w", err)
+	}
+	p.triedTaints = true
+	if len(stored.Spec.Devices[0].Taints) == 0 {
+		p.dropTaints(ctx)
+	}
+	return nil
+}
+
+func (p *publisher) dropTaints(ctx context.Context) {
+	if !p.noTaints.Swap(true) {
+		klog.FromContext(ctx).Info("This cluster has no device taints, so withheld devices are left out")
+	}
+}
+
+// handleError also takes the slice controller's errors.
+func (p *publisher) handleError(ctx context.Context, err error, msg string) {
+	var disabled []string
+	if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok {
+		disabled = dropped.DisabledFeatures()
+	}
+	taints, shares := slices.Contains(disabled, "DRADeviceTaints"), slices.Contains(disabled, "DRAConsumableCapacity")
+	if taints {
+		p.dropTaints(ctx)
+	}
+	if shares && !p.noShares.Swap(true) {
+		p.env.Events.WarnNode("SharingUnavailable", sharingUnavailable)
+	}
+	if taints || shares {
+		p.lacking.Fire()
+	} else if ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, msg)
+		p.env.Events.WarnNode("PublishFailed", fmt.Sprintf("cannot publish this node's devices: %v", err))
+	}
 }
 
 // nodeUID returns "" if the API server does not say. The slice controller then asks until it does.
-func (d *Driver) nodeUID(ctx context.Context) types.UID {
+func (p *publisher) nodeUID(ctx context.Context) types.UID {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	node, err := d.options.Client.CoreV1().Nodes().Get(ctx, d.options.NodeName, metav1.GetOptions{})
+	object, err := p.env.Client.CoreV1().Nodes().Get(ctx, p.env.NodeName, metav1.GetOptions{})
 	if err != nil {
 		return ""
 	}
-	return node.UID
+	return object.UID
 }
 
-func (d *Driver) startController(ctx context.Context, owner types.UID, resources *resourceslice.DriverResources, onError func(context.Context, error, string)) (*resourceslice.Controller, error) {
+func (p *publisher) start(ctx context.Context, resources *resourceslice.DriverResources) (err error) {
 	// The default back-off reaches 16 minutes during an outage of the API server.
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 15*time.Second)
-	controller, err := resourceslice.StartController(ctx, resourceslice.Options{
-		DriverName:   d.options.DriverName,
-		KubeClient:   d.options.Client,
-		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.options.NodeName, UID: owner},
+	p.owner = p.nodeUID(ctx)
+	p.controller, err = resourceslice.StartController(ctx, resourceslice.Options{
+		DriverName:   p.env.DriverName,
+		KubeClient:   p.env.Client,
+		Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: p.env.NodeName, UID: p.owner},
 		Resources:    resources,
-		Queue:        gatedQueue{workqueue.NewTypedRateLimitingQueue(limiter), d.kubelet.first, ctx.Done(), &d.published},
+		Queue:        newGatedQueue(workqueue.NewTypedRateLimitingQueue(limiter), p.kubelet.first, &p.published),
 		SyncDelay:    new(restoreDelay),
-		ErrorHandler: onError,
+		ErrorHandler: p.handleError,
 	})
+	return err
+}
+
+// deleteSlices does what the kubelet does only for a driver that stays away.
+func (p *publisher) deleteSlices(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	client := p.env.Client.ResourceV1().ResourceSlices()
+	list, err := client.List(ctx, metav1.ListOptions{FieldSelector: fields.Set{
+		resourceapi.ResourceSliceSelectorNodeName: p.env.NodeName,
+		resourceapi.ResourceSliceSelectorDriver:   p.env.DriverName,
+	}.String()})
 	if err != nil {
-		return nil, fmt.Errorf("publish ResourceSlices: %w", err)
+		return err
 	}
-	return controller, nil
+	for _, slice := range list.Items {
+		if err := client.Delete(ctx, slice.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return nil
 }

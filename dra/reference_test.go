@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -19,8 +20,8 @@ func TestReferenceListsEveryAttribute(t *testing.T) {
 		host, err := device.FromFS(machine.FS()).Scan()
 		testkit.Must(t, err)
 		states := []health.State{{Device: host.Devices[0]}}
-		pool := buildSlices(states, true)
-		addDRANETAttributes(pool, states)
+		servingLimits := node.Device{State: states[0], NoClaims: "it serves limits"}
+		pool := buildSlices(append(cardsOf(states), servingLimits), sliceForm{dranetAttributes: true})
 		for name, value := range pool[0].Devices[0].Attributes {
 			var kind, example string
 			switch {

@@ -6,41 +6,25 @@ import (
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/dynamic-resource-allocation/resourceslice"
 
-	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 )
-
-// sharesCapacity is what each holder of a shared card consumes.
-const sharesCapacity resourceapi.QualifiedName = "shares"
 
 const sharingUnavailable = "--shares has no effect and each card serves one claim, because this cluster lacks consumable capacity; " +
 	"use Kubernetes 1.36 or later with the feature gate DRAConsumableCapacity on, and restart the driver"
 
-// withShares lets up to n claims hold each verbs device. A Neuron core serves
-// one process, so those devices stay exclusive.
-func withShares(published []resourceslice.Slice, n int) []resourceslice.Slice {
-	if n < 2 {
-		return published
-	}
+// share lets up to n claims hold a device.
+func share(entry *resourceapi.Device, n int) {
 	count := func(n int) *resource.Quantity { return resource.NewQuantity(int64(n), resource.DecimalSI) }
-	for _, slice := range published {
-		for i, entry := range slice.Devices {
-			if kind := entry.Attributes["type"].StringValue; kind != nil && *kind == string(device.Neuron) {
-				continue
-			}
-			slice.Devices[i].AllowMultipleAllocations = new(true)
-			slice.Devices[i].Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{sharesCapacity: {
-				Value: *count(n),
-				// The scheduler wants room even for admin access, so a monitor reaches a full card only by asking for none.
-				RequestPolicy: &resourceapi.CapacityRequestPolicy{
-					Default: count(1), ValidRange: &resourceapi.CapacityRequestPolicyRange{Min: count(0), Step: count(1)},
-				},
-			}}
-		}
-	}
-	return published
+	entry.AllowMultipleAllocations = new(true)
+	entry.Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{api.SharesCapacity: {
+		Value: *count(n),
+		// The scheduler wants room even for admin access, so a monitor reaches a full card only by asking for none.
+		RequestPolicy: &resourceapi.CapacityRequestPolicy{
+			Default: count(1), ValidRange: &resourceapi.CapacityRequestPolicyRange{Min: count(0), Step: count(1)},
+		},
+	}}
 }
 
 // checkShares keeps ordinary claims from getting past the limit by asking for no share.
@@ -49,8 +33,9 @@ func checkShares(claim *resourceapi.ResourceClaim, driver string) error {
 		return nil
 	}
 	for _, result := range claim.Status.Allocation.Devices.Results {
-		taken, counted := result.ConsumedCapacity[sharesCapacity]
-		if admin := result.AdminAccess != nil && *result.AdminAccess; result.Driver == driver && counted && taken.Sign() <= 0 && !admin {
+		taken, counted := result.ConsumedCapacity[api.SharesCapacity]
+		admin := result.AdminAccess != nil && *result.AdminAccess
+		if result.Driver == driver && counted && taken.Sign() <= 0 && !admin {
 			return fmt.Errorf("request %s asks for %s shares of %s, which only admin access may; ask for at least 1", result.Request, &taken, result.Device)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 )
@@ -14,8 +15,8 @@ func TestOnlyVerbsDevicesAreSharedAndOnlyOnRequest(t *testing.T) {
 	states := []health.State{{Device: device.Device{Name: card0, Type: device.EFA}}, {Device: device.Device{Name: "neuron-0", Type: device.Neuron}}}
 	for shares, want := range map[int][]string{0: nil, 1: nil, 3: {card0 + "×3"}} {
 		var got []string
-		for _, entry := range withShares(buildSlices(states, true), shares)[0].Devices {
-			if capacity := entry.Capacity[sharesCapacity]; entry.AllowMultipleAllocations != nil || len(entry.Capacity) > 0 {
+		for _, entry := range buildSlices(cardsOf(states), sliceForm{shares: shares})[0].Devices {
+			if capacity := entry.Capacity[api.SharesCapacity]; entry.AllowMultipleAllocations != nil || len(entry.Capacity) > 0 {
 				got = append(got, entry.Name+"×"+capacity.Value.String())
 			}
 		}

@@ -2,42 +2,79 @@ package dra
 
 import (
 	"slices"
-	"unicode/utf8"
 
 	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/dynamic-resource-allocation/deviceattribute"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
-
-const unhealthyTaint = "fabricwire.io/unhealthy"
 
 // sliceSize is the API's limit for a slice with a tainted device. Always using it
 // keeps a fault from moving devices between slices.
 const sliceSize = resourceapi.ResourceSliceMaxDevicesWithAdvancedFeatures
 
-type attributes = map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
+// sliceForm is what the cluster and the administrator allow in a slice.
+type sliceForm struct {
+	taints, dranetAttributes bool
+	shares                   int
+}
 
-// buildSlices keeps an unhealthy device as a tainted entry, so that a claim for
+func taintsOf(d node.Device) []resourceapi.DeviceTaint {
+	var taints []resourceapi.DeviceTaint
+	if code := d.Condition().Code; code != "" {
+		taints = append(taints, resourceapi.DeviceTaint{Key: api.UnhealthyTaint, Value: code, Effect: resourceapi.DeviceTaintEffectNoSchedule})
+	}
+	if d.NoClaims != "" {
+		taints = append(taints, resourceapi.DeviceTaint{Key: api.OtherAPITaint, Effect: resourceapi.DeviceTaintEffectNoSchedule})
+	}
+	return taints
+}
+
+// withoutWithheld is for a cluster without taints. It also counts the healthy verbs devices that it leaves out.
+// A card that a claim has stays: it is not free anyway, and it carries that count.
+func withoutWithheld(devices []node.Device) (kept []node.Device, leftOut int64) {
+	for _, d := range devices {
+		switch {
+		case !d.Condition().Healthy():
+		case d.NoClaims == "" || d.Claimed:
+			kept = append(kept, d)
+		case d.Type != device.Neuron:
+			leftOut++
+		}
+	}
+	return kept, leftOut
+}
+
+// buildSlices keeps a withheld device as a tainted entry, so that a claim for
 // all devices waits for it. Without taints it can only be left out.
-func buildSlices(states []health.State, taints bool) []resourceslice.Slice {
-	if !taints {
-		states = slices.DeleteFunc(slices.Clone(states), func(s health.State) bool { return !s.Healthy() })
+func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
+	var leftOut int64
+	if !form.taints {
+		devices, leftOut = withoutWithheld(devices)
 	}
 	counts := map[api.Class]int64{}
-	for _, state := range states {
-		counts[api.ClassOf(state.Type)]++
+	for _, d := range devices {
+		counts[d.Class()]++
 	}
 	var entries []resourceapi.Device
-	for _, state := range states {
-		entry := resourceapi.Device{Name: state.Name, Attributes: attributesOf(state.Device)}
+	for _, d := range devices {
+		entry := resourceapi.Device{Name: d.Name, Attributes: api.AttributesOf(d.Device)}
 		// A selector sees one device at a time, so only this lets a claim for all of them demand a number.
-		entry.Attributes["countOnNode"] = resourceapi.DeviceAttribute{IntValue: new(counts[api.ClassOf(state.Type)])}
-		if !state.Healthy() {
-			entry.Taints = []resourceapi.DeviceTaint{{Key: unhealthyTaint, Value: state.Code, Effect: resourceapi.DeviceTaintEffectNoSchedule}}
+		entry.Attributes[api.CountAttribute] = resourceapi.DeviceAttribute{IntValue: new(counts[d.Class()])}
+		if leftOut > 0 && d.Type != device.Neuron {
+			entry.Attributes[api.LeftOutAttribute] = resourceapi.DeviceAttribute{IntValue: &leftOut}
+		}
+		if form.taints {
+			entry.Taints = taintsOf(d)
+		}
+		if form.dranetAttributes {
+			api.AddDRANETAttributes(entry.Attributes, d.Device)
+		}
+		// A Neuron core serves one process, so those devices stay exclusive.
+		if form.shares > 1 && d.Type != device.Neuron {
+			share(&entry, form.shares)
 		}
 		entries = append(entries, entry)
 	}
@@ -50,35 +87,4 @@ func buildSlices(states []health.State, taints bool) []resourceslice.Slice {
 		out = append(out, resourceslice.Slice{Devices: wholeGroupsFirst(chunk)})
 	}
 	return out
-}
-
-func attributesOf(d device.Device) attributes {
-	all := attributes{}
-	for name, value := range map[resourceapi.QualifiedName]string{
-		"type":         string(d.Type),
-		"ibName":       d.IBName,
-		"kernelDriver": d.KernelDriver,
-		"pciDeviceID":  d.DeviceID,
-		"pcieSwitch":   d.Switch,
-		"firmware":     d.Firmware,
-		"netdev":       d.Netdev,
-
-		deviceattribute.StandardDeviceAttributePCIBusID: d.Address,
-		deviceattribute.StandardDeviceAttributePCIeRoot: d.Root,
-	} {
-		// One value that the API refuses would take the whole slice with it.
-		if value != "" && len(value) <= resourceapi.DeviceAttributeMaxValueLength && utf8.ValidString(value) {
-			all[name] = resourceapi.DeviceAttribute{StringValue: &value}
-		}
-	}
-	for name, id := range d.Groups.Attributes() {
-		all[resourceapi.QualifiedName(name)] = resourceapi.DeviceAttribute{StringValue: &id}
-	}
-	if d.RateGbps >= 1 {
-		all["rateGbps"] = resourceapi.DeviceAttribute{IntValue: new(int64(d.RateGbps))}
-	}
-	if d.NUMANode != nil {
-		all[deviceattribute.StandardDeviceAttributeNUMANode] = resourceapi.DeviceAttribute{IntValue: new(int64(*d.NUMANode))}
-	}
-	return all
 }

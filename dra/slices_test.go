@@ -3,6 +3,7 @@ package dra
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"reflect"
 	"strings"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	"k8s.io/dynamic-resource-allocation/deviceattribute"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -34,7 +37,7 @@ func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
 			numa, _ := deviceattribute.GetNUMANodeAttributeByPCIBusID(d.Address, deviceattribute.ScalarAttribute, machine)
 			numa.Name = deviceattribute.StandardDeviceAttributeNUMANode
 			for _, want := range []deviceattribute.DeviceAttribute{bus, root, numa} {
-				if got := attributesOf(d)[want.Name]; !reflect.DeepEqual(got, want.Value) {
+				if got := api.AttributesOf(d)[want.Name]; !reflect.DeepEqual(got, want.Value) {
 					t.Errorf("%s %s: %s is %v, want %v", name, d.Name, want.Name, &got, &want.Value)
 				}
 			}
@@ -43,7 +46,7 @@ func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
 }
 
 func TestUnknownAndOversizedAttributesAreLeftOut(t *testing.T) {
-	got := attributesOf(device.Device{Type: device.RoCE, IBName: "\xff", Firmware: strings.Repeat("1", 65), RateGbps: 2.5})
+	got := api.AttributesOf(device.Device{Type: device.RoCE, IBName: "\xff", Firmware: strings.Repeat("1", 65), RateGbps: 2.5})
 	if len(got) != 2 || *got["type"].StringValue != "roce" || *got["rateGbps"].IntValue != 2 {
 		t.Errorf("got %v", got)
 	}
@@ -66,7 +69,7 @@ func TestSlicesSplitAtTheLimitAndTaintOrWithdrawTheUnhealthy(t *testing.T) {
 	} {
 		var sizes []int
 		var tainted []string
-		for _, slice := range buildSlices(c.states, c.taints) {
+		for _, slice := range buildSlices(cardsOf(c.states), sliceForm{taints: c.taints}) {
 			sizes = append(sizes, len(slice.Devices))
 			for _, d := range slice.Devices {
 				for _, taint := range d.Taints {
@@ -88,11 +91,38 @@ func TestCountOnNodeIsThatOfThePublishedDevicesOfOneClass(t *testing.T) {
 	states[0].Code = health.PortDown
 	for taints, want := range map[bool]string{true: "[3 3 3 2 2 1]", false: "[2 2 2 2 1]"} {
 		var got []int64
-		for _, d := range buildSlices(states, taints)[0].Devices {
+		for _, d := range buildSlices(cardsOf(states), sliceForm{taints: taints})[0].Devices {
 			got = append(got, *d.Attributes["countOnNode"].IntValue)
 		}
 		if fmt.Sprint(got) != want {
 			t.Errorf("with taints %t: got %v, want %s", taints, got, want)
+		}
+	}
+}
+
+func TestCardsThatServeLimitsAreTaintedOrLeftOutAndCounted(t *testing.T) {
+	devices := make([]node.Device, 4)
+	for i := range devices {
+		devices[i].Name, devices[i].NoClaims = fmt.Sprint("d", i), "limits"
+	}
+	devices[0].Claimed, devices[1].Code = true, health.PortDown
+	for taints, want := range map[bool]string{
+		true:  "d0 serves-limits; d1 unhealthy serves-limits; d2 serves-limits; d3 serves-limits",
+		false: "d0 2",
+	} {
+		var got []string
+		for _, entry := range buildSlices(devices, sliceForm{taints: taints})[0].Devices {
+			line := entry.Name
+			for _, taint := range entry.Taints {
+				line += " " + path.Base(taint.Key)
+			}
+			if count := entry.Attributes[api.LeftOutAttribute].IntValue; count != nil {
+				line += fmt.Sprint(" ", *count)
+			}
+			got = append(got, line)
+		}
+		if strings.Join(got, "; ") != want {
+			t.Errorf("with taints %t: got %q", taints, got)
 		}
 	}
 }

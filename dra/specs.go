@@ -3,7 +3,6 @@ package dra
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -11,8 +10,7 @@ import (
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/inventory"
-	"github.com/fabricwire/fabricwire/nri"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // CDI names are DRIVER/claim=UID_REQUEST_DEVICE for a device, and
@@ -41,10 +39,13 @@ func (l layout) parseName(name string) (uid, request string, ours bool) {
 
 // spec derives a claim's spec. A device that has gone is left out, so that a
 // container which names it fails to start rather than get another card.
+//
+// The devices are there under NRI injection too: a grant that was rebuilt no longer
+// says which names the kubelet replays, and an entry that it never names does no harm.
 func (l layout) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) {
 	entries := make(map[string]cdi.Edits, len(g.Holdings)+1)
 	for _, h := range g.Holdings {
-		if edits, err := h.Edits(host); err == nil && !g.ViaNRI {
+		if edits, err := h.Edits(host); err == nil {
 			entries[deviceEntry(g, h)] = edits
 		}
 	}
@@ -54,70 +55,57 @@ func (l layout) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) 
 	return cdi.NewSpec(l.claimKind(), entries)
 }
 
-// writeFiles puts a claim's metadata in place, and then the spec that mounts it.
-func (d *Driver) writeFiles(g *grant.Grant, now inventory.View, isNew bool) error {
-	spec, err := d.layout.spec(g, now.Host)
+// claimFiles keeps each claim's CDI spec and device metadata. Its unexported methods are called under the ledger's lock.
+type claimFiles struct {
+	env    *node.Env
+	layout layout
+}
+
+// write puts a claim's metadata in place, and then the spec that mounts it. isNew says that there is no spec yet.
+func (f *claimFiles) write(g *grant.Grant, host device.Snapshot, isNew bool) error {
+	spec, err := f.layout.spec(g, host)
 	if err == nil {
-		err = d.metadata.write(g, now, isNew)
+		err = f.layout.writeMetadata(g, host, isNew)
 	}
 	if err != nil {
 		return err
 	}
-	return cdi.Dir(d.layout.cdiDir).Write(cdi.Files{d.layout.claimSpec(g.UID): spec})
+	return cdi.Dir(f.layout.cdiDir).Write(cdi.Files{f.layout.claimSpec(g.UID): spec})
 }
 
-// syncFiles makes specs and metadata equal to what the grants and the hardware call for.
-func (d *Driver) syncFiles() error {
-	return d.store.With(func(ledger *grant.Ledger) error {
-		now, want := d.agent.Inventory.Current(), cdi.Files{}
+// release frees a claim's devices only once no spec grants them.
+func (f *claimFiles) release(ledger *grant.Ledger, uid string) error {
+	if err := cdi.Dir(f.layout.cdiDir).Remove(f.layout.claimSpec(uid)); err != nil {
+		return err
+	}
+	if err := f.layout.removeMetadataOf(uid, ledger.Get(uid)); err != nil {
+		return err
+	}
+	return ledger.Delete(uid)
+}
+
+// SyncFiles implements [node.Allocator].
+func (f *claimFiles) SyncFiles(ctx context.Context) error {
+	return f.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
+		host, want := f.env.State().Host, cdi.Files{}
 		var errs []error
 		for _, g := range ledger.All() {
-			spec, err := d.layout.spec(g, now.Host)
+			spec, err := f.layout.spec(g, host)
 			if err == nil {
-				want[d.layout.claimSpec(g.UID)] = spec
+				want[f.layout.claimSpec(g.UID)] = spec
 			}
-			errs = append(errs, err, d.metadata.write(g, now, false))
+			errs = append(errs, err, f.layout.writeMetadata(g, host, false))
 		}
-		return errors.Join(append(errs, cdi.Dir(d.layout.cdiDir).Sync(want, d.layout.claimPrefix()))...)
+		return errors.Join(append(errs, cdi.Dir(f.layout.cdiDir).Sync(want, f.layout.claimPrefix()))...)
 	})
 }
 
-func (d *Driver) keepFiles(ctx context.Context) error {
-	d.agent.Inventory.KeepSpecs(ctx, inventory.Specs{
-		Dir: d.layout.cdiDir, Sync: d.syncFiles, Synced: d.warnHolders,
-		InUse: func(file string) bool {
-			uid, ours := strings.CutPrefix(strings.TrimSuffix(file, ".json"), d.layout.claimPrefix())
-			return ours && d.grant(uid) != nil
-		},
-	})
-	return nil
-}
-
-// grant returns a claim's grant, or nil if it has none or the store cannot be read.
-func (d *Driver) grant(uid string) (g *grant.Grant) {
-	_ = d.store.With(func(ledger *grant.Ledger) error {
-		g = ledger.Get(uid)
-		return nil
-	})
-	return g
-}
-
-// grants returns what is granted now, or nothing if the store cannot be read.
-func (d *Driver) grants() (all []*grant.Grant) {
-	_ = d.store.With(func(ledger *grant.Ledger) error {
-		all = ledger.All()
-		return nil
-	})
-	return all
-}
-
-func (d *Driver) warnHolders(before, now device.Snapshot) {
-	news := grant.Changes(before, now)
-	for _, g := range d.grants() {
-		for _, h := range g.Holdings {
-			if message := news[h.Device]; message != "" {
-				d.agent.Events.WarnPods(g.Namespace, d.usersOf(g), nri.DeviceChanged, fmt.Sprintf("claim %s: %s", g, message))
-			}
-		}
+// WantsSpec implements [node.Allocator].
+func (f *claimFiles) WantsSpec(ctx context.Context, file string) bool {
+	uid, ours := strings.CutPrefix(strings.TrimSuffix(file, ".json"), f.layout.claimPrefix())
+	if !ours {
+		return false
 	}
+	g, err := grant.Read(ctx, f.env.Ledger, func(l *grant.Ledger) *grant.Grant { return l.Get(uid) })
+	return g != nil || err != nil
 }

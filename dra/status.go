@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 const (
@@ -43,119 +45,128 @@ type statusData struct {
 	Type       device.Type `json:"type"`
 }
 
-// statusQueue holds the UIDs of claims whose status may be out of date.
-type statusQueue struct {
-	workqueue.TypedRateLimitingInterface[string]
+// statusWriter writes each prepared device into its claim's status.
+type statusWriter struct {
+	env *node.Env
+	// queue holds the UIDs of claims whose status may be out of date.
+	queue   workqueue.TypedRateLimitingInterface[string]
 	lastDue atomic.Pointer[time.Time]
 }
 
+func newStatusWriter(env *node.Env) *statusWriter {
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusDelay, 5*time.Minute)
+	return &statusWriter{env: env, queue: workqueue.NewTypedRateLimitingQueue(limiter)}
+}
+
+func (w *statusWriter) run(ctx context.Context) error {
+	var writing sync.WaitGroup
+	if w.env.ClaimStatus {
+		writing.Go(func() { w.writeQueued(ctx) })
+		w.queueChanged(ctx)
+	}
+	// From now on the queue drops what it is given.
+	w.queue.ShutDown()
+	writing.Wait()
+	return nil
+}
+
+// due returns at once, and cannot fail.
+func (w *statusWriter) due(g *grant.Grant) {
+	w.lastDue.Store(new(time.Now()))
+	w.queue.Add(g.UID)
+}
+
 // awaitLull returns once no claim has come due for a while, or at the deadline. It reports whether ctx has lasted.
-func (q *statusQueue) awaitLull(ctx context.Context, deadline time.Time) bool {
+func (w *statusWriter) awaitLull(ctx context.Context, deadline time.Time) bool {
 	for {
-		rest := min(statusDelay-time.Since(*q.lastDue.Load()), time.Until(deadline))
+		rest := min(statusDelay-time.Since(*w.lastDue.Load()), time.Until(deadline))
 		if rest <= 0 || !wake.Sleep(ctx, rest) {
 			return ctx.Err() == nil
 		}
 	}
 }
 
-func (d *Driver) startStatus() {
-	if !d.options.ClaimStatus {
-		return
-	}
-	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusDelay, 5*time.Minute)
-	d.statuses = &statusQueue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(limiter)}
-	d.agent.Go(d.queueStatuses)
-	d.agent.Go(d.writeStatuses)
-}
-
-// statusDue returns at once, and cannot fail.
-func (d *Driver) statusDue(g *grant.Grant) {
-	if d.statuses != nil {
-		d.statuses.lastDue.Store(new(time.Now()))
-		d.statuses.Add(g.UID)
-	}
-}
-
-// queueStatuses covers the claims from before the driver started, and then
+// queueChanged covers the claims from before the driver started, and then
 // those whose devices change.
-func (d *Driver) queueStatuses(ctx context.Context) error {
-	defer d.statuses.ShutDown()
+func (w *statusWriter) queueChanged(ctx context.Context) {
 	var before *device.Snapshot
 	for {
-		changed, now := d.agent.Inventory.Changed.Wait(), d.agent.Inventory.Current().Host
-		for _, g := range d.grants() {
-			if before == nil || !equality.Semantic.DeepEqual(d.statusOf(g, *before), d.statusOf(g, now)) {
-				d.statusDue(g)
+		state := w.env.State()
+		grants, err := grant.Read(ctx, w.env.Ledger, (*grant.Ledger).All)
+		for _, g := range grants {
+			if before == nil || !equality.Semantic.DeepEqual(w.statusOf(g, *before), w.statusOf(g, state.Host)) {
+				w.due(g)
 			}
 		}
-		before = &now
+		var retry <-chan time.Time
+		if err == nil {
+			before = &state.Host
+		} else {
+			retry = time.After(statusPatience)
+		}
 		select {
 		case <-ctx.Done():
-			return nil
-		case <-changed:
+			return
+		case <-state.Replaced():
+		case <-retry:
 		}
 	}
 }
 
-// writeStatuses never has to remove an entry: the API server does so when it
+// writeQueued never has to remove an entry: the API server does so when it
 // deallocates the claim.
-func (d *Driver) writeStatuses(ctx context.Context) error {
+func (w *statusWriter) writeQueued(ctx context.Context) {
 	var deadline time.Time
 	for {
-		backlog := d.statuses.Len() > 0
-		uid, shutdown := d.statuses.Get()
+		backlog := w.queue.Len() > 0
+		uid, shutdown := w.queue.Get()
 		if shutdown {
-			return nil
+			return
 		}
 		if !backlog || deadline.IsZero() {
 			deadline = time.Now().Add(statusPatience)
 		}
-		if !d.statuses.awaitLull(ctx, deadline) {
-			return nil
+		if !w.awaitLull(ctx, deadline) {
+			return
 		}
-		switch err := d.writeStatus(ctx, uid); {
+		switch err := w.write(ctx, uid); {
 		case err == nil, apierrors.IsNotFound(err):
-			d.statuses.Forget(uid)
+			w.queue.Forget(uid)
 		case errors.Is(err, errStatusDropped):
-			d.agent.Events.WarnNode("ClaimStatusUnavailable", err.Error())
-			d.statuses.ShutDown()
-			return nil
+			w.env.Events.WarnNode("ClaimStatusUnavailable", err.Error())
+			w.queue.ShutDown()
+			return
 		case apierrors.IsForbidden(err):
-			d.agent.Events.WarnNode("ClaimStatusUnavailable", fmt.Sprintf("pods get their devices, but claims do not show them: %v; "+
+			w.env.Events.WarnNode("ClaimStatusUnavailable", fmt.Sprintf("pods get their devices, but claims do not show them: %v; "+
 				"let the driver update resourceclaims/status and resourceclaims/driver as the chart does, or set --claim-status=false", err))
-			d.statuses.AddRateLimited(uid)
+			w.queue.AddRateLimited(uid)
 		default:
 			if !apierrors.IsConflict(err) && ctx.Err() == nil {
 				klog.FromContext(ctx).Error(err, "Cannot write a claim's status; will retry", "uid", uid)
 			}
-			d.statuses.AddRateLimited(uid)
+			w.queue.AddRateLimited(uid)
 		}
-		d.statuses.Done(uid)
+		w.queue.Done(uid)
 	}
 }
 
-func (d *Driver) writeStatus(ctx context.Context, uid string) error {
-	var g *grant.Grant
-	err := d.store.With(func(ledger *grant.Ledger) error {
-		g = ledger.Get(uid)
-		return nil
-	})
+func (w *statusWriter) write(ctx context.Context, uid string) error {
+	g, err := grant.Read(ctx, w.env.Ledger, func(l *grant.Ledger) *grant.Grant { return l.Get(uid) })
 	if g == nil {
 		return err
 	}
-	claim, err := d.getClaim(ctx, g.Namespace, g.Name)
-	if err != nil || !stillAllocated(g, claim, d.options.DriverName) {
+	claim, err := getClaim(ctx, w.env, g.Namespace, g.Name)
+	if err != nil || !stillAllocated(g, claim, w.env.DriverName) {
 		return err
 	}
-	merged := mergeStatus(claim.Status.Devices, d.statusOf(g, d.agent.Inventory.Current().Host))
+	merged := mergeStatus(claim.Status.Devices, w.statusOf(g, w.env.State().Host))
 	if equality.Semantic.DeepEqual(merged, claim.Status.Devices) {
 		return nil
 	}
 	claim.Status.Devices = merged
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	stored, err := d.options.Client.ResourceV1().ResourceClaims(g.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+	stored, err := w.env.Client.ResourceV1().ResourceClaims(g.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
 	if err == nil && len(stored.Status.Devices) == 0 {
 		return errStatusDropped
 	}
@@ -163,10 +174,10 @@ func (d *Driver) writeStatus(ctx context.Context, uid string) error {
 }
 
 // statusOf gives a device that has gone no data, since its node may be another card's by now.
-func (d *Driver) statusOf(g *grant.Grant, host device.Snapshot) []resourceapi.AllocatedDeviceStatus {
+func (w *statusWriter) statusOf(g *grant.Grant, host device.Snapshot) []resourceapi.AllocatedDeviceStatus {
 	var entries []resourceapi.AllocatedDeviceStatus
 	for _, h := range g.Holdings {
-		entry := resourceapi.AllocatedDeviceStatus{Driver: d.options.DriverName, Pool: h.Pool, Device: h.Device}
+		entry := resourceapi.AllocatedDeviceStatus{Driver: w.env.DriverName, Pool: h.Pool, Device: h.Device}
 		if h.ShareID != "" {
 			entry.ShareID = &h.ShareID
 		}

@@ -14,10 +14,11 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-func withStatus(o *Options) { o.ClaimStatus = true }
+func withStatus(o *node.Config) { o.ClaimStatus = true }
 
 func (r *rig) awaitStatus(name string, entries int) (claim *resourceapi.ResourceClaim) {
 	r.t.Helper()
@@ -73,7 +74,7 @@ func TestAClusterThatDropsDeviceStatusIsNamedAndStillServed(t *testing.T) {
 }
 
 func TestStatusHasAnEntryForEachShareAndChangesOnlyWithTheDevice(t *testing.T) {
-	d := &Driver{options: Options{DriverName: driverName}}
+	d := &statusWriter{env: &node.Env{Config: node.Config{DriverName: driverName}}}
 	g := &grant.Grant{Holdings: []grant.Holding{{Device: card0, ShareID: "1"}, {Device: card0, ShareID: "2"}}}
 	host := func(state string) device.Snapshot {
 		return device.Snapshot{Devices: []device.Device{{Name: card0, Nodes: []device.Node{{}}, Ports: []device.Port{{State: state}}}}}

@@ -1,5 +1,5 @@
 // Package nri makes each new container match its grant, through the container
-// runtime's Node Resource Interface.
+// runtime's Node Resource Interface. It is a part of the node plugin, and no library.
 package nri
 
 import (
@@ -9,6 +9,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/internal/grant"
 )
 
 // Container identifies a container by what the kubelet told the runtime. A
@@ -17,10 +18,14 @@ type Container struct {
 	ID, Name                   string
 	Namespace, PodName, PodUID string
 	HostNetwork                bool
+	// Static is true for a pod from the node's own manifests, which can have no claim.
+	Static bool
 	// CDINames are the devices that the kubelet asked for.
 	CDINames []string
 	// CDINamesKnown is false if the runtime may be leaving them out.
 	CDINamesKnown bool
+	// Holdings are what a container from [Plugin.Running] was found to be due.
+	Holdings []grant.Holding
 
 	sandbox string
 }
@@ -28,6 +33,8 @@ type Container struct {
 // Due is what a container must have. It is zero for one that holds no device.
 type Due struct {
 	cdi.Edits
+	// Holdings are what the edits come from. They are set even if the edits cannot be had.
+	Holdings []grant.Holding
 	// ViaNRI is true if no spec carries the edits, so none can be out of date.
 	ViaNRI bool
 }
@@ -55,6 +62,7 @@ func describe(pod *api.PodSandbox, c *api.Container, showsCDINames bool) Contain
 		ID: c.GetId(), Name: c.GetName(),
 		Namespace: pod.GetNamespace(), PodName: pod.GetName(), PodUID: pod.GetUid(),
 		HostNetwork:   !slices.ContainsFunc(pod.GetLinux().GetNamespaces(), func(ns *api.LinuxNamespace) bool { return ns.GetType() == "network" }),
+		Static:        pod.GetAnnotations()["kubernetes.io/config.source"] == "file",
 		CDINamesKnown: showsCDINames || len(c.GetCDIDevices()) > 0,
 		sandbox:       c.GetPodSandboxId(),
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/metrics"
 )
 
@@ -95,6 +96,7 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 	if message := short.lowMemlock(spec, due.Edits); message != "" {
 		s.source.Warn(c, MemlockNotRaised, message)
 	}
+	c.Holdings = due.Holdings
 	s.remember(c)
 	if short.memlock != nil {
 		due.Memlock = 0
@@ -116,8 +118,13 @@ func (s *session) RemoveContainer(_ context.Context, _ *api.PodSandbox, c *api.C
 	return nil
 }
 
-// RemovePodSandbox covers a container that a later plugin or a validator refused.
+// StopPodSandbox covers a container that a later plugin or a validator refused.
 // CRI-O tells nobody that such a container was never made.
+func (s *session) StopPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
+	return s.RemovePodSandbox(ctx, pod)
+}
+
+// RemovePodSandbox covers a sandbox that had stopped by itself.
 func (s *session) RemovePodSandbox(_ context.Context, pod *api.PodSandbox) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -131,6 +138,16 @@ func (s *session) remember(c Container) {
 	s.running[c.ID] = c
 }
 
+// identify notes what a container from before this session holds, unless it has stopped since.
+func (s *session) identify(id string, holdings []grant.Holding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c, runs := s.running[id]; runs {
+		c.Holdings = holdings
+		s.running[id] = c
+	}
+}
+
 // audit warns of what happened to a holder while no plugin was connected. A
 // running container cannot be mended.
 func (s *session) audit(ctx context.Context, c existing) {
@@ -138,6 +155,7 @@ func (s *session) audit(ctx context.Context, c existing) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	due, err := s.source.Due(ctx, c.Container)
+	s.identify(c.ID, due.Holdings)
 	if err != nil && ctx.Err() == nil {
 		s.source.Warn(c.Container, DeviceChanged, fmt.Sprintf("container %s is running, but %v", c.Name, err))
 	}

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/doctor/capture"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
-	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 // nodeView says where doctor and capture find a node. Its flags are the node
@@ -65,7 +65,7 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		}
 	} else if v.machine == "" {
 		if setup.DevicePluginDir = v.offer.pluginDir; flags.Changed("api") {
-			setup.API = rival.API(v.offer.api.value)
+			setup.API = api.Mode(v.offer.api.value)
 		}
 		borrowDirectories(root, setup, flags)
 		setup = doctor.AskKubelet(ctx, root, setup, v.offer.resources)

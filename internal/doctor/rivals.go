@@ -14,7 +14,7 @@ import (
 )
 
 func (s Setup) self() rival.Self {
-	return rival.Self{API: s.API, Driver: s.Driver, KubeletDir: s.KubeletDir, DevicePluginDir: s.DevicePluginDir}
+	return rival.Self{Driver: s.Driver, KubeletDir: s.KubeletDir, DevicePluginDir: s.DevicePluginDir}
 }
 
 // served returns the devices that the driver would offer.
@@ -29,7 +29,7 @@ func (s Setup) served(all device.Snapshot) device.Snapshot {
 // it serves, unless that is given, and what the kubelet has from other allocators.
 func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources api.Resources) Setup {
 	if setup.API == "" {
-		setup.API = setup.self().ServedAPI(node)
+		setup.API = rival.ModeOf(setup.self().OwnSockets(node))
 	}
 	self := setup.self()
 	self.Resources = resources
@@ -76,8 +76,8 @@ func secondAllocator(fsys fs.FS, s device.Snapshot, setup Setup) []finding.Findi
 // runsWithoutDRASocket covers the device plugin, and a driver that waits for DRANET to leave it the name.
 func runsWithoutDRASocket(fsys fs.FS, setup Setup) bool {
 	answered := setup.Readiness != nil && setup.Readiness.Answered
-	if setup.API == rival.DevicePlugin {
-		return answered || setup.self().ServedAPI(fsys) == rival.DevicePlugin
+	if setup.API.Limits() && rival.ModeOf(setup.self().OwnSockets(fsys)) == api.DevicePlugin {
+		return true
 	}
-	return answered && setup.Driver == rival.DRANETDriver
+	return answered && (setup.API == api.DevicePlugin || setup.Driver == api.DRANETDriver)
 }

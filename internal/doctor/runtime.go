@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
@@ -30,8 +31,8 @@ type Setup struct {
 	// RuntimeConfig is containerd's main file, if it is in no usual place.
 	RuntimeConfig string `json:"runtimeConfig,omitempty"`
 	// API is empty if it is not known. DevicePluginDir is empty for the usual one.
-	API             rival.API `json:"api,omitempty"`
-	DevicePluginDir string    `json:"devicePluginDir,omitempty"`
+	API             api.Mode `json:"api,omitempty"`
+	DevicePluginDir string   `json:"devicePluginDir,omitempty"`
 	// Neuron is true if the driver serves Neuron devices.
 	Neuron bool `json:"neuron,omitempty"`
 	// Kubelet is what the kubelet has from other allocators, if it was asked and has any.

@@ -1,4 +1,4 @@
-// Package grant owns which claim holds which devices, and what a holder receives.
+// Package grant owns who holds which devices, and what a holder receives.
 package grant
 
 import (

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // FuzzConfig holds that no claim gets more than its class allows.
@@ -43,11 +44,11 @@ func FuzzState(f *testing.F) {
 			return
 		}
 		stored, err := encode(g, "boot")
-		check(t, err)
+		testkit.Must(t, err)
 		again, err := decode(stored, "u1", "boot")
-		check(t, err)
+		testkit.Must(t, err)
 		restored, err := encode(again, "boot")
-		check(t, err)
+		testkit.Must(t, err)
 		if g.UID != "u1" || len(g.Requests()) == 0 || !reflect.DeepEqual(stored, restored) {
 			t.Errorf("%s became %s, and then %s", data, stored, restored)
 		}

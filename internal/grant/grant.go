@@ -3,6 +3,7 @@ package grant
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,9 +32,9 @@ type Pod struct {
 	UID  string `json:"uid"`
 }
 
-// Holding is one device allocated for one request.
+// Holding is one device allocated for one request of a claim, or for a resource limit.
 type Holding struct {
-	// Request is "request" or "request/subrequest".
+	// Request is "request" or "request/subrequest". It is empty for a resource limit.
 	Request string `json:"request"`
 	Pool    string `json:"pool"`
 	Device  string `json:"device"`
@@ -55,6 +56,15 @@ func (g *Grant) Requests() []string {
 		}
 	}
 	return names
+}
+
+// limitRequest matches the names that the scheduler gives to the requests of a
+// claim that it makes for a pod's resource limits.
+var limitRequest = regexp.MustCompile(`^container-[0-9]+-request-[0-9]+`)
+
+// servesLimit reports whether the claim's pod asked with a resource limit, which DRA served.
+func (g *Grant) servesLimit() bool {
+	return len(g.Holdings) > 0 && limitRequest.MatchString(g.Holdings[0].Request)
 }
 
 // BaseRequest is the request without its subrequest.

@@ -69,7 +69,7 @@ func TestConcurrentUsersOfAStoreFollowTheModel(t *testing.T) {
 				r, store := rand.New(rand.NewPCG(seed, uint64(4*round+user))), []*Store{process, other}[user%2]
 				users.Go(func() {
 					for range 40 {
-						err := store.With(func(l *Ledger) error {
+						err := store.With(t.Context(), func(l *Ledger) error {
 							if !processes.TryLock() {
 								return errors.New("two users hold the store at once")
 							}

@@ -9,6 +9,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func parse(fields string) (Config, error) {
@@ -41,9 +42,9 @@ func TestAClaimPicksWithinItsClass(t *testing.T) {
 		{``, `"umad":true`, "only a DeviceClass may turn on umad"},
 	} {
 		class, err := parse(c.class)
-		check(t, err)
+		testkit.Must(t, err)
 		claim, err := parse(c.claim)
-		check(t, err)
+		testkit.Must(t, err)
 		terms, err := policy.Terms(class, claim)
 		var paths []string
 		for _, m := range terms.Mounts {

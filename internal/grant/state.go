@@ -33,22 +33,28 @@ func encode(g *Grant, bootID string) ([]byte, error) {
 	return json.Marshal(state{envelope{stateVersion, bootID}, *g})
 }
 
-func decode(data []byte, uid, bootID string) (*Grant, error) {
+// unseal decodes a state file of this boot and of a known version.
+func unseal[T state | limitsState](data []byte, bootID string) (content T, err error) {
 	var head envelope
 	if err := json.Unmarshal(data, &head); err != nil {
-		return nil, err
+		return content, err
 	}
 	switch {
 	case head.Version < 1 || head.BootID == "":
-		return nil, errors.New("it has no version or boot id")
+		return content, errors.New("it has no version or boot id")
 	case head.BootID != bootID:
-		return nil, errOtherBoot
+		return content, errOtherBoot
 	case head.Version > stateVersion:
-		return nil, fmt.Errorf("%w (format %d; this one reads up to %d). Run that release again, or drain and reboot the node",
+		return content, fmt.Errorf("%w (format %d; this one reads up to %d). Run that release again, or drain and reboot the node",
 			errNewer, head.Version, stateVersion)
 	}
-	var s state
-	if err := json.Unmarshal(data, &s); err != nil {
+	err = json.Unmarshal(data, &content)
+	return content, err
+}
+
+func decode(data []byte, uid, bootID string) (*Grant, error) {
+	s, err := unseal[state](data, bootID)
+	if err != nil {
 		return nil, err
 	}
 	incomplete := func(h Holding) bool { return h.Device == "" || h.Request == "" }

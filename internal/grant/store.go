@@ -1,55 +1,35 @@
 package grant
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
-	"github.com/fabricwire/fabricwire/internal/host/hostfs"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
 )
 
-// A UID becomes part of file names and CDI names, where "_" separates fields.
-var safeUID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,63}$`)
+// lockRetry is the pause between tries for a lock that the other process has. flock cannot be given a deadline.
+const lockRetry = 2 * time.Millisecond
 
-// Store keeps one file per claim. During a rolling update two processes share
+// Store guards a node's [Ledger]. During a rolling update two processes share
 // it, perhaps under different uids, so its files are group-writable.
 //
 // Nothing is synced to disk: no container outlives a boot, and state from
 // another boot is dropped.
 type Store struct {
-	mu sync.Mutex
-	// lock holds a stamp that every writer changes, which tells the other
-	// process to read the files again.
-	lock   *os.File
+	// turn is this process's lock, as a channel so that a wait for it can end.
+	turn   chan struct{}
 	ledger Ledger
-}
-
-// Ledger is the content of a Store while its lock is held.
-type Ledger struct {
-	dir, bootID string
-	lock        *os.File
-	loaded      bool
-	stamp       [8]byte
-	grants      []*Grant // in the order of their UIDs
-	damaged     map[string]error
 }
 
 // OpenStore opens the store in the plugin's directory. It refuses state from a
 // newer release, and leaves it as it is.
-func OpenStore(pluginDir, bootID string) (*Store, error) {
+func OpenStore(ctx context.Context, pluginDir, bootID string) (*Store, error) {
 	dir := filepath.Join(pluginDir, "claims")
 	if err := os.MkdirAll(dir, 0o775); err != nil {
 		return nil, fmt.Errorf("open claim state: %w", err)
@@ -58,34 +38,42 @@ func OpenStore(pluginDir, bootID string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open claim state: %w", err)
 	}
-	s := &Store{lock: lock, ledger: Ledger{dir: dir, bootID: bootID, lock: lock}}
-	if err := s.With(func(*Ledger) error { return nil }); err != nil {
+	s := &Store{turn: make(chan struct{}, 1), ledger: Ledger{
+		dir: dir, limitsPath: filepath.Join(pluginDir, "limits.json"), bootID: bootID, lock: lock, waiting: map[string]waiter{},
+	}}
+	if err := s.With(ctx, func(*Ledger) error { return nil }); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return s, nil
 }
 
-// HasStore reports whether a DRA driver has ever run under that name on the node.
-func HasStore(kubeletDir, driver string) bool {
-	_, err := os.Stat(filepath.Join(kubeletDir, "plugins", driver, "claims"))
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
 // Close releases the store's lock file.
 func (s *Store) Close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.lock.Close()
+	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
+	return s.ledger.lock.Close()
 }
 
+// Changed returns a channel that is closed when this process next changes the
+// ledger, or finds that the other one has.
+func (s *Store) Changed() <-chan struct{} { return s.ledger.changed.Wait() }
+
+// Dirs returns the directories in which the other process's changes show.
+func (s *Store) Dirs() []string { return []string{filepath.Dir(s.ledger.dir), s.ledger.dir} }
+
 // With calls use with the current ledger, and shuts out every other user of the
-// store meanwhile. Grants may be kept after use returns, but not changed.
-func (s *Store) With(use func(*Ledger) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	fd := int(s.lock.Fd())
-	if err := unix.Flock(fd, unix.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", s.lock.Name(), err)
+// store meanwhile. It gives up waiting for them when ctx ends. Grants may be kept
+// after use returns, but not changed.
+func (s *Store) With(ctx context.Context, use func(*Ledger) error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the node's ledger: %w", context.Cause(ctx))
+	}
+	fd := int(s.ledger.lock.Fd())
+	if err := flock(ctx, fd); err != nil {
+		return fmt.Errorf("lock %s: %w", s.ledger.lock.Name(), err)
 	}
 	defer func() { _ = unix.Flock(fd, unix.LOCK_UN) }()
 	if err := s.ledger.refresh(); err != nil {
@@ -94,133 +82,23 @@ func (s *Store) With(use func(*Ledger) error) error {
 	return use(&s.ledger)
 }
 
-func (l *Ledger) refresh() error {
-	var stamp [8]byte
-	if _, err := l.lock.ReadAt(stamp[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if l.loaded && stamp == l.stamp {
+// Read returns what read finds in the store's ledger.
+func Read[T any](ctx context.Context, s *Store, read func(*Ledger) T) (value T, err error) {
+	err = s.With(ctx, func(l *Ledger) error {
+		value = read(l)
 		return nil
-	}
-	entries, err := os.ReadDir(l.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	l.loaded, l.grants, l.damaged = false, nil, map[string]error{}
-	for _, entry := range entries {
-		if err := l.load(entry.Name()); err != nil {
+	})
+	return value, err
+}
+
+func flock(ctx context.Context, fd int) error {
+	for {
+		err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
+		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return err
 		}
+		if !wake.Sleep(ctx, lockRetry) {
+			return fmt.Errorf("another process has it: %w", context.Cause(ctx))
+		}
 	}
-	l.loaded, l.stamp = true, stamp
-	return nil
-}
-
-func (l *Ledger) load(name string) error {
-	path := filepath.Join(l.dir, name)
-	if atomicfile.IsScratch(name) {
-		return os.Remove(path)
-	}
-	uid, isState := strings.CutSuffix(name, ".json")
-	if !isState || !safeUID.MatchString(uid) {
-		return nil
-	}
-	var g *Grant
-	data, err := hostfs.Bytes(os.DirFS(l.dir), name, stateLimit)
-	if err == nil {
-		g, err = decode(data, uid, l.bootID)
-	}
-	switch {
-	case errors.Is(err, errOtherBoot), err != nil && !errors.Is(err, errNewer) && predatesBoot(path):
-		return os.Remove(path)
-	case errors.Is(err, errNewer):
-		return fmt.Errorf("%s: %w", path, err)
-	case err != nil:
-		l.damaged[uid] = fmt.Errorf("%s: %w", path, err)
-	default:
-		l.set(g)
-	}
-	return nil
-}
-
-// predatesBoot tells a file that a power cut left empty, boot id and all.
-func predatesBoot(path string) bool {
-	var uptime unix.Timespec
-	info, err := os.Stat(path)
-	return err == nil && unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) == nil && time.Since(info.ModTime()) > time.Duration(uptime.Nano())
-}
-
-// Get returns a claim's grant, or nil.
-func (l *Ledger) Get(uid string) *Grant {
-	if i, found := l.find(uid); found {
-		return l.grants[i]
-	}
-	return nil
-}
-
-func (l *Ledger) find(uid string) (int, bool) {
-	return slices.BinarySearchFunc(l.grants, uid, func(g *Grant, uid string) int { return strings.Compare(g.UID, uid) })
-}
-
-func (l *Ledger) set(g *Grant) {
-	if i, found := l.find(g.UID); found {
-		l.grants[i] = g
-	} else {
-		l.grants = slices.Insert(l.grants, i, g)
-	}
-}
-
-// All returns the grants in a fixed order.
-func (l *Ledger) All() []*Grant {
-	return slices.Clone(l.grants)
-}
-
-// Damaged returns, by claim UID, why a state file could not be read.
-func (l *Ledger) Damaged() map[string]error { return maps.Clone(l.damaged) }
-
-// Put stores a grant in place of any other with its UID.
-func (l *Ledger) Put(g *Grant) error {
-	if !safeUID.MatchString(g.UID) {
-		return fmt.Errorf("store claim %s: %q is not a UID", g, g.UID)
-	}
-	data, err := encode(g, l.bootID)
-	if err == nil {
-		err = l.touch()
-	}
-	if err == nil {
-		err = atomicfile.WriteWithDir(filepath.Join(l.dir, g.UID+".json"), data, 0o660)
-	}
-	if err != nil {
-		return fmt.Errorf("store claim %s: %w", g, err)
-	}
-	l.set(g)
-	delete(l.damaged, g.UID)
-	return nil
-}
-
-// Delete removes a claim's state, readable or not.
-func (l *Ledger) Delete(uid string) error {
-	i, found := l.find(uid)
-	if !found && l.damaged[uid] == nil {
-		return nil
-	}
-	err := l.touch()
-	if err == nil {
-		err = os.Remove(filepath.Join(l.dir, uid+".json"))
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("remove claim state: %w", err)
-	}
-	if found {
-		l.grants = slices.Delete(l.grants, i, i+1)
-	}
-	delete(l.damaged, uid)
-	return nil
-}
-
-// touch comes before the change, so that a writer killed in between is noticed too.
-func (l *Ledger) touch() error {
-	_, _ = rand.Read(l.stamp[:])
-	_, err := l.lock.WriteAt(l.stamp[:], 0)
-	return err
 }

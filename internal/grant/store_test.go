@@ -12,19 +12,13 @@ import (
 	"testing"
 
 	"github.com/fabricwire/fabricwire/cdi"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func open(t *testing.T, dir, bootID string) *Store {
 	t.Helper()
-	s, err := OpenStore(dir, bootID)
-	check(t, err)
+	s, err := OpenStore(t.Context(), dir, bootID)
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -37,14 +31,14 @@ func dirWithState(t *testing.T, content []byte) (dir, file string) {
 	t.Helper()
 	dir = t.TempDir()
 	file = filepath.Join(dir, "claims", "u1.json")
-	check(t, errors.Join(os.Mkdir(filepath.Dir(file), 0o755), os.WriteFile(file, content, 0o644)))
+	testkit.Must(t, errors.Join(os.Mkdir(filepath.Dir(file), 0o755), os.WriteFile(file, content, 0o644)))
 	return dir, file
 }
 
 func golden(t *testing.T) []byte {
 	t.Helper()
 	data, err := os.ReadFile("testdata/state-v1.json")
-	check(t, err)
+	testkit.Must(t, err)
 	return data
 }
 
@@ -57,7 +51,7 @@ func TestVersion1StateOpensWhole(t *testing.T) {
 			Terms: Terms{Memlock: 64 << 20, UMAD: true, Mounts: []cdi.Mount{{HostPath: "/opt/amazon/efa", ContainerPath: "/opt/efa", Writable: true}}},
 		}},
 	}
-	check(t, open(t, dir, "boot").With(func(l *Ledger) error {
+	testkit.Must(t, open(t, dir, "boot").With(t.Context(), func(l *Ledger) error {
 		if got := l.Get("u1"); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %#v", got)
 		}
@@ -67,7 +61,7 @@ func TestVersion1StateOpensWhole(t *testing.T) {
 
 func TestStateFromAnotherBootIsDropped(t *testing.T) {
 	dir, file := dirWithState(t, golden(t))
-	check(t, open(t, dir, "next boot").With(func(l *Ledger) error {
+	testkit.Must(t, open(t, dir, "next boot").With(t.Context(), func(l *Ledger) error {
 		if _, err := os.Stat(file); err == nil || len(l.All())+len(l.Damaged()) > 0 {
 			t.Error("it is still there")
 		}
@@ -78,7 +72,7 @@ func TestStateFromAnotherBootIsDropped(t *testing.T) {
 func TestNewerStateIsRefusedAndLeftIntact(t *testing.T) {
 	const newer = `{"version":2,"bootID":"boot","holdings":"changed shape"}`
 	dir, file := dirWithState(t, []byte(newer))
-	if _, err := OpenStore(dir, "boot"); err == nil || !strings.Contains(err.Error(), file+": it was written by a newer fabricwire") {
+	if _, err := OpenStore(t.Context(), dir, "boot"); err == nil || !strings.Contains(err.Error(), file+": it was written by a newer fabricwire") {
 		t.Errorf("got %v", err)
 	}
 	if data, _ := os.ReadFile(file); string(data) != newer {
@@ -94,7 +88,7 @@ func TestStateCutAtAnyByteIsDamagedAndCanStillBeDeleted(t *testing.T) {
 		}
 	}
 	dir, file := dirWithState(t, whole[:40])
-	check(t, open(t, dir, "boot").With(func(l *Ledger) error {
+	testkit.Must(t, open(t, dir, "boot").With(t.Context(), func(l *Ledger) error {
 		if l.Damaged()["u1"] == nil {
 			t.Error("not reported as damaged")
 		}
@@ -114,7 +108,7 @@ func TestOnlyOneOfManyRacingClaimsGetsADevice(t *testing.T) {
 	for i := range 16 {
 		store, g := open(t, dir, "boot"), holding(fmt.Sprint("u", i), "card")
 		racers.Go(func() {
-			err := store.With(func(l *Ledger) error {
+			err := store.With(t.Context(), func(l *Ledger) error {
 				if err := g.Conflicts(l.All()); err != nil {
 					return err
 				}
@@ -136,11 +130,11 @@ func TestAdminAccessAndSharesNeverConflict(t *testing.T) {
 	if err := second.Conflicts([]*Grant{first}); err == nil || !strings.Contains(err.Error(), "claim ml/claim-a (uid a) still holds card") {
 		t.Errorf("got %v", err)
 	}
-	check(t, errors.Join(first.Conflicts([]*Grant{first, admin}), admin.Conflicts([]*Grant{first}), share.Conflicts([]*Grant{share, admin})))
+	testkit.Must(t, errors.Join(first.Conflicts([]*Grant{first, admin}), admin.Conflicts([]*Grant{first}), share.Conflicts([]*Grant{share, admin})))
 }
 
 func TestAUIDNeverBecomesAPath(t *testing.T) {
-	err := open(t, t.TempDir(), "boot").With(func(l *Ledger) error { return l.Put(holding("../x", "card")) })
+	err := open(t, t.TempDir(), "boot").With(t.Context(), func(l *Ledger) error { return l.Put(holding("../x", "card")) })
 	if err == nil || !strings.Contains(err.Error(), "not a UID") {
 		t.Errorf("got %v", err)
 	}

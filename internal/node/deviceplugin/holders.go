@@ -2,55 +2,78 @@ package deviceplugin
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
-func (p *Plugin) due(_ context.Context, c nri.Container) (nri.Due, error) {
-	host := p.agent.Inventory.Current().Host
-	var holdings []grant.Holding
-	for _, name := range p.devicesOf(c, host) {
-		d, _ := host.Find(name)
-		holdings = append(holdings, grant.Holding{Device: name, Terms: p.termsOf(d)})
-	}
-	edits, err := p.agent.EditsNow(c, holdings)
-	return nri.Due{Edits: edits, ViaNRI: p.options.InjectNRI}, err
+// holders works out which containers and pods have which cards through their limits.
+type holders struct {
+	env     *node.Env
+	tracker *tracker
 }
 
-// devicesOf prefers the runtime's CDI names. An old runtime shows none, and a
+// ownIDs returns those of a resource's ids that are from this plugin.
+func ownIDs(env *node.Env, resource string, ids []string) []string {
+	if env.Resources.Class(resource) == "" {
+		return nil
+	}
+	host := env.State().Host
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+		name, _ := api.ParseID(id)
+		return !api.IsDeviceName(name, host)
+	})
+}
+
+// limitsOf returns what a running container holds through its limits.
+func limitsOf(c nri.Container) []grant.Holding {
+	return slices.DeleteFunc(slices.Clone(c.Holdings), func(h grant.Holding) bool { return h.Request != "" })
+}
+
+// Allotment implements [node.Allocator].
+func (h *holders) Allotment(ctx context.Context, c nri.Container) (node.Allotment, error) {
+	host, allotment := h.env.State().Host, node.Allotment{ViaNRI: h.env.InjectNRI}
+	cards := h.cardsOf(ctx, c)
+	for _, name := range cards {
+		d, _ := host.Find(name)
+		allotment.Holdings = append(allotment.Holdings, grant.Holding{Device: name, Terms: h.env.LimitTerms[api.ClassOf(d.Type)]})
+	}
+	return allotment, h.checkVacated(c, cards)
+}
+
+// cardsOf prefers the runtime's CDI names. An old runtime shows none, and a
 // container that was allocated under --inject=nri has none.
-func (p *Plugin) devicesOf(c nri.Container, host device.Snapshot) []string {
+func (h *holders) cardsOf(ctx context.Context, c nri.Container) []string {
 	var names []string
 	for _, qualified := range c.CDINames {
 		if name, ours := strings.CutPrefix(qualified, cdiKind+"="); ours {
 			names = append(names, name)
 		}
 	}
-	if len(names) > 0 || p.namesTellAll(c) {
+	if len(names) > 0 || h.namesTellAll(c) {
 		return names
 	}
-	allocations, err := readAllocations(p.options.DevicePluginDir)
+	allocations, err := kubelet.ReadAllocations(h.env.DevicePluginDir)
 	if err != nil {
 		// An error would stop every container on the node. PreStartContainer stops those that depend on it.
-		klog.FromContext(p.ctx).Error(err, "Cannot tell whether a container holds devices", "pod", klog.KRef(c.Namespace, c.PodName), "container", c.Name)
+		klog.FromContext(ctx).Error(err, "Cannot tell whether a container holds devices", "pod", klog.KRef(c.Namespace, c.PodName), "container", c.Name)
 	}
 	for _, a := range allocations {
-		if a.PodUID != c.PodUID || a.ContainerName != c.Name || p.options.Resources.Class(a.ResourceName) == "" {
+		if a.PodUID != c.PodUID || a.ContainerName != c.Name {
 			continue
 		}
-		for _, ids := range a.DeviceIDs {
-			for _, id := range ids {
-				if name, _ := api.ParseID(id); api.IsDeviceName(name, host) {
-					names = append(names, name)
-				}
-			}
+		for _, id := range ownIDs(h.env, a.ResourceName, a.IDs()) {
+			name, _ := api.ParseID(id)
+			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
@@ -58,35 +81,60 @@ func (p *Plugin) devicesOf(c nri.Container, host device.Snapshot) []string {
 }
 
 // namesTellAll spares most containers a read of the kubelet's checkpoint. Whatever
-// this process allocated has CDI names; an earlier one may have given none.
-func (p *Plugin) namesTellAll(c nri.Container) bool {
-	if !c.CDINamesKnown || p.options.InjectNRI || !p.registered.Load() {
+// this process allocates has CDI names; another one may have given none.
+func (h *holders) namesTellAll(c nri.Container) bool {
+	if !c.CDINamesKnown || h.env.InjectNRI || h.env.State().Predecessor.Limits() {
 		return false
 	}
-	earlier, err := p.earlierPods()
-	return err == nil && !earlier[c.PodUID]
+	recorded := h.tracker.recordedPods.Load()
+	return recorded != nil && !(*recorded)[c.PodUID]
 }
 
-func (p *Plugin) allocatedPods() (map[string]bool, error) {
-	allocations, err := readAllocations(p.options.DevicePluginDir)
-	pods := map[string]bool{}
-	for _, a := range allocations {
-		pods[a.PodUID] = true
+// checkVacated holds a container back while a force-deleted pod still runs on its
+// cards. The kubelet hands them on as soon as that pod's object is gone.
+func (h *holders) checkVacated(c nri.Container, cards []string) error {
+	if len(cards) == 0 || h.env.Shares > 1 {
+		return nil
 	}
-	return pods, err
-}
-
-func (p *Plugin) warnHolders(before, now device.Snapshot) {
-	news := grant.Changes(before, now)
-	if len(news) == 0 {
-		return
-	}
-	containers, _ := p.agent.Running()
-	for _, c := range containers {
-		for _, name := range p.devicesOf(c, before) {
-			if message := news[name]; message != "" {
-				p.agent.Events.WarnContainer(c, nri.DeviceChanged, message)
-			}
+	containers, _ := h.env.Runtime.Running()
+	for _, other := range containers {
+		held := limitsOf(other)
+		i := slices.IndexFunc(held, func(held grant.Holding) bool { return slices.Contains(cards, held.Device) })
+		if i < 0 || other.PodUID == c.PodUID {
+			continue
+		}
+		// Pods that got shares before those were turned off are both still in the kubelet's record.
+		allocations, err := kubelet.ReadAllocations(h.env.DevicePluginDir)
+		recorded := func(uid string) bool {
+			return slices.ContainsFunc(allocations, func(a kubelet.Allocation) bool { return a.PodUID == uid })
+		}
+		if err == nil && !recorded(other.PodUID) {
+			return fmt.Errorf("pod %s/%s has been deleted, but still runs with device %s; the kubelet retries, and succeeds once it has stopped",
+				other.Namespace, other.PodName, held[i].Device)
 		}
 	}
+	return nil
+}
+
+// Holders implements [node.Allocator]. The ledger adds the pods whose containers NRI does not show.
+func (h *holders) Holders(ctx context.Context) ([]node.Holder, error) {
+	var all []node.Holder
+	running := map[string]bool{}
+	containers, _ := h.env.Runtime.Running()
+	for _, c := range containers {
+		held := limitsOf(c)
+		if len(held) > 0 {
+			all = append(all, node.Holder{Namespace: c.Namespace, Pod: grant.Pod{Name: c.PodName, UID: c.PodUID}, Holdings: held})
+		}
+		for _, holding := range held {
+			running[holding.Device] = true
+		}
+	}
+	limits, err := grant.Read(ctx, h.env.Ledger, (*grant.Ledger).Limits)
+	for _, id := range slices.Sorted(maps.Keys(limits)) {
+		if card, _ := api.ParseID(id); !running[card] {
+			all = append(all, node.Holder{Namespace: limits[id].Namespace, Pod: grant.Pod{Name: limits[id].Pod}, Holdings: []grant.Holding{{Device: card}}})
+		}
+	}
+	return all, err
 }

@@ -24,11 +24,11 @@ func TestOnlyAPodFromBeforeThisProcessCanHoldWithoutCDINames(t *testing.T) {
 	}
 	holds := func(pod string, namesKnown bool) bool {
 		c := nri.Container{PodUID: pod, Name: "main", CDINamesKnown: namesKnown}
-		return slices.Equal(r.devicesOf(c, r.agent.Inventory.Current().Host), []string{first})
+		return slices.Equal(r.own.cardsOf(t.Context(), c), []string{first})
 	}
 	allocated("earlier")
-	r.connect()
-	testkit.Eventually(t, "the registration", r.registered.Load)
+	r.stop()
+	testkit.Must(t, r.Wait(), r.own.tracker.readCheckpoint(&sighting{}))
 	if !holds("earlier", true) {
 		t.Error("a pod that an earlier process allocated has lost its device")
 	}

@@ -1,10 +1,12 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node"
 )
 
 // card is a device that has a free share.
@@ -21,17 +23,39 @@ type place struct {
 	root string
 }
 
-func placeOf(s health.State) place {
-	if s.NUMANode == nil {
-		return place{-1, s.Root}
+// placed is a device in its group.
+type placed struct {
+	name string
+	place
+}
+
+// placesOf returns the devices in the order in which their groups are handed out.
+//
+// The kubelet does not say which GPUs a pod gets. GPU plugins tend to start at the first
+// one, so groups with GPUs go in the order of the GPUs' addresses, whatever their NUMA nodes.
+func placesOf(devices []node.Device, accelerators []device.Accelerator) []placed {
+	firstGPU := func(root string) int {
+		return slices.IndexFunc(accelerators, func(a device.Accelerator) bool {
+			return a.Kind == device.GPUAccelerator && root != "" && a.Root == root
+		})
 	}
-	return place{*s.NUMANode, s.Root}
+	var all []placed
+	for _, d := range devices {
+		at := place{numa: -1, root: d.Root}
+		if d.NUMANode != nil && firstGPU(d.Root) < 0 {
+			at.numa = *d.NUMANode
+		}
+		all = append(all, placed{d.Name, at})
+	}
+	// As an unsigned number, the -1 of a group without a GPU sorts last.
+	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(uint(firstGPU(a.root)), uint(firstGPU(b.root))) })
+	return all
 }
 
 // prefer picks size ids on as many different cards, in as few PCIe groups and
 // then NUMA nodes as can be, and leaves whole groups whole where it can. It
 // returns fewer if there are too few cards.
-func prefer(states []health.State, available, required []string, size int) []string {
+func prefer(devices []placed, available, required []string, size int) []string {
 	shares, taken := map[string][]string{}, map[string]bool{}
 	for _, id := range available {
 		name, _ := api.ParseID(id)
@@ -42,11 +66,12 @@ func prefer(states []health.State, available, required []string, size int) []str
 		taken[name] = true
 	}
 	var cards, fixed []card
-	for _, s := range states {
-		if ids := shares[s.Name]; taken[s.Name] {
-			fixed = append(fixed, card{place: placeOf(s)})
+	for _, d := range devices {
+		ids := shares[d.name]
+		if taken[d.name] {
+			fixed = append(fixed, card{place: d.place})
 		} else if len(ids) > 0 {
-			cards = append(cards, card{slices.Min(ids), len(ids), placeOf(s)})
+			cards = append(cards, card{slices.Min(ids), len(ids), d.place})
 		}
 	}
 	need := min(size-len(required), len(cards))

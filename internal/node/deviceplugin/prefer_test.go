@@ -7,23 +7,24 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-func statesOf(t *testing.T, machine string) (states []health.State) {
+func statesOf(t *testing.T, machine string) (states []node.Device) {
 	m, err := simulate.Lookup(machine)
 	testkit.Must(t, err)
 	host, err := device.FromFS(m.FS()).Scan()
 	testkit.Must(t, err)
 	for _, d := range host.Devices {
-		states = append(states, health.State{Device: d})
+		states = append(states, node.Device{State: health.State{Device: d}})
 	}
 	return states
 }
 
-func idsOf(states []health.State, shares int) (ids []string) {
+func idsOf(states []node.Device, shares int) (ids []string) {
 	for _, d := range offer(states, shares).GetDevices() {
 		ids = append(ids, d.GetID())
 	}
@@ -31,11 +32,12 @@ func idsOf(states []health.State, shares int) (ids []string) {
 }
 
 // spread counts the ids by card, PCIe root and NUMA node.
-func spread(states []health.State, ids []string) (cards map[string]int, roots map[place]int, numa map[int]int) {
+func spread(states []node.Device, ids []string) (cards map[string]int, roots map[place]int, numa map[int]int) {
 	cards, roots, numa = map[string]int{}, map[place]int{}, map[int]int{}
+	places := placesOf(states, nil)
 	for _, id := range ids {
 		name, _ := api.ParseID(id)
-		at := placeOf(states[slices.IndexFunc(states, func(s health.State) bool { return s.Name == name })])
+		at := places[slices.IndexFunc(places, func(p placed) bool { return p.name == name })].place
 		cards[name]++
 		roots[at]++
 		numa[at.numa]++
@@ -51,7 +53,7 @@ func TestSmallRequestsLeaveWholeGroupsForLargeOnes(t *testing.T) {
 	states := statesOf(t, "p5.48xlarge")
 	free := idsOf(states, 1)
 	for _, c := range []struct{ size, roots, numa int }{{1, 1, 1}, {4, 1, 1}, {2, 1, 1}, {16, 4, 1}, {1, 1, 1}, {8, 2, 1}} {
-		got := prefer(states, free, nil, c.size)
+		got := prefer(placesOf(states, nil), free, nil, c.size)
 		if cards, roots, numa := spread(states, got); len(cards) != c.size || len(roots) != c.roots || len(numa) != c.numa {
 			t.Fatalf("%+v: got %v", c, roots)
 		}
@@ -61,7 +63,7 @@ func TestSmallRequestsLeaveWholeGroupsForLargeOnes(t *testing.T) {
 
 func TestPairOnAP4dSharesANUMANode(t *testing.T) {
 	states := statesOf(t, "p4d.24xlarge")
-	if _, _, numa := spread(states, prefer(states, idsOf(states, 1)[1:], nil, 2)); len(numa) != 1 {
+	if _, _, numa := spread(states, prefer(placesOf(states, nil), idsOf(states, 1)[1:], nil, 2)); len(numa) != 1 {
 		t.Errorf("got %v", numa)
 	}
 }
@@ -69,7 +71,7 @@ func TestPairOnAP4dSharesANUMANode(t *testing.T) {
 func TestRequiredCardsAreJoinedByTheirGroup(t *testing.T) {
 	states := statesOf(t, "p5.48xlarge")
 	all := idsOf(states, 1)
-	got := prefer(states, all, all[21:22], 4)
+	got := prefer(placesOf(states, nil), all, all[21:22], 4)
 	if _, roots, _ := spread(states, got); len(got) != 4 || len(roots) != 1 || !slices.Contains(got, all[21]) {
 		t.Errorf("got %v", got)
 	}
@@ -79,7 +81,7 @@ func TestSharesGoToTheLeastSharedCards(t *testing.T) {
 	states := statesOf(t, "p4d.24xlarge")
 	free, taken := idsOf(states, 3), []string(nil)
 	for range 8 {
-		taken = append(taken, prefer(states, without(free, taken), nil, 1)...)
+		taken = append(taken, prefer(placesOf(states, nil), without(free, taken), nil, 1)...)
 	}
 	cards, _, _ := spread(states, taken)
 	for _, s := range states {
@@ -98,7 +100,7 @@ func TestAnyFreeSetGivesDifferentCardsInTheFewestGroups(t *testing.T) {
 			free := slices.DeleteFunc(idsOf(states, shares), func(string) bool { return random.IntN(3) == 0 })
 			freeCards, freeRoots, _ := spread(states, free)
 			size := 1 + random.IntN(len(states))
-			got := prefer(states, free, nil, size)
+			got := prefer(placesOf(states, nil), free, nil, size)
 			cards, roots, _ := spread(states, got)
 			if len(got) != min(size, len(freeCards)) || len(cards) != len(got) || len(without(got, free)) > 0 {
 				t.Fatalf("%d of %v: got %v", size, free, got)
@@ -116,5 +118,30 @@ func TestAnyFreeSetGivesDifferentCardsInTheFewestGroups(t *testing.T) {
 				t.Fatalf("%d of %v: got %v, and %d groups would do", size, freeRoots, roots, fewest)
 			}
 		}
+	}
+}
+
+func TestGroupsGoInTheOrderOfTheirGPUs(t *testing.T) {
+	m, err := simulate.Lookup("p5.48xlarge")
+	testkit.Must(t, err)
+	host, err := device.FromFS(m.FS()).Scan()
+	testkit.Must(t, err)
+	// So that the cards' own order is of no help.
+	gpus, states := slices.Clone(host.Accelerators), statesOf(t, m.Name)
+	slices.Reverse(states)
+	free := idsOf(states, 1)
+	for _, size := range []int{4, 8, 8, 12} {
+		got := prefer(placesOf(states, host.Accelerators), free, nil, size)
+		roots := map[string]int{}
+		for _, id := range got {
+			d, _ := host.Find(id)
+			roots[d.Root]++
+		}
+		for _, gpu := range gpus[:size/4] {
+			if roots[gpu.Root] != 4 {
+				t.Fatalf("%d cards are in %v, and the next GPU in %s", size, roots, gpu.Root)
+			}
+		}
+		free, gpus = without(free, got), gpus[size/4:]
 	}
 }

@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,104 +19,114 @@ import (
 	"k8s.io/klog/v2"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/fabricwire/fabricwire/internal/agent"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
-	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 const (
 	// Retries are quick, because the kubelet fails pods that it admits in between.
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = time.Second
+	quickRetry, slowRetry = 100 * time.Millisecond, time.Second
 	// registrationPatience is far above what a kubelet needs to restart.
 	registrationPatience = 30 * time.Second
-	kubeletSocket        = "kubelet.sock"
+	// drainLimit bounds the wait for the calls in flight when a registration ends.
+	drainLimit    = 10 * time.Second
+	kubeletSocket = "kubelet.sock"
 )
-
-var errStarting = errors.New("devices are still appearing")
 
 // resource is one class under its name.
 type resource struct {
-	*Plugin
-	class api.Class
-	name  string
+	env    *node.Env
+	spec   *specFile
+	resend *wake.Signal
+	class  api.Class
+	name   string
 
 	mu sync.Mutex
 	// socket is set while the kubelet is connected to it.
 	socket string
-	// state is why the resource is not offered although it should be.
-	state error
+	// failure is that of the last attempt to register.
+	failure error
 }
 
-func (r *resource) status() (socket string, state error) {
+func (r *resource) status() (socket string, failure error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.socket, r.state
+	return r.socket, r.failure
 }
 
-func (r *resource) setStatus(socket string, state error) {
+func (r *resource) setStatus(socket string, failure error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.socket, r.state = socket, state
+	r.socket, r.failure = socket, failure
 }
 
-// states returns the class's devices as they are offered.
-func (r *resource) states() []health.State {
-	return slices.DeleteFunc(r.agent.Rivals.Conflicts().Withhold(r.agent.Inventory.Current().States),
-		func(s health.State) bool { return api.ClassOf(s.Type) != r.class })
+// ready returns why the resource is not registered although it should be.
+func (r *resource) ready() error {
+	state := r.env.State()
+	socket, failure := r.status()
+	switch {
+	case socket != "" || !registers(r.env, state, r.class):
+		return nil
+	case !state.Settled:
+		return errors.New("devices are still appearing")
+	}
+	return cmp.Or(failure, fmt.Errorf("registering %s with the kubelet", r.name))
 }
 
-// keepRegistered offers the resource whenever the node has such devices and no
-// rival. Even an empty list would replace the rival's, if the names are the same.
-func (r *resource) keepRegistered(ctx context.Context) error {
+// devices returns the class's devices.
+func (r *resource) devices(state *node.State) []node.Device {
+	return slices.DeleteFunc(slices.Clone(state.Devices), func(d node.Device) bool { return d.Class() != r.class })
+}
+
+// keepRegistered registers the resource whenever the State calls for it, until ctx ends.
+func (r *resource) keepRegistered(ctx context.Context) {
 	logger := klog.FromContext(ctx).WithValues("resource", r.name)
-	retry, since, logged := firstRetry, time.Now(), ""
-	succeeded := func(socket string) {
+	since, reported := time.Now(), false
+	mended := func(socket string) {
 		r.setStatus(socket, nil)
-		r.agent.Reporter.Set(r.name)
-		retry, logged = firstRetry, ""
+		r.env.Reporter.Set(r.name)
+		reported = false
 	}
 	for ctx.Err() == nil {
-		changed := r.agent.Inventory.Changed.Wait()
-		if settled := r.agent.Inventory.Current().Settled; !settled || len(r.states()) == 0 || r.agent.Rivals.Conflicts().Contested(r.class) {
-			if settled {
-				succeeded("")
-			}
+		state := r.env.State()
+		if !state.Settled || state.Mode == "" || !registers(r.env, state, r.class) {
+			mended("")
 			select {
 			case <-ctx.Done():
-			case <-changed:
+			case <-state.Replaced():
 			}
 			since = time.Now()
 			continue
 		}
 		err := r.serve(ctx, func(socket string) {
 			logger.Info("Registered with the kubelet")
-			succeeded(socket)
-			r.registered.Store(true)
+			mended(socket)
 		})
 		if err == nil {
 			logger.Info("No longer registered with the kubelet")
-			r.setStatus("", fmt.Errorf("registering %s with the kubelet again", r.name))
 			since = time.Now()
-		} else if ctx.Err() == nil {
-			err = fmt.Errorf("offer %s: %w", r.name, access.Explain(err))
-			r.setStatus("", err)
-			if time.Since(since) > registrationPatience && logged == "" {
-				logged = err.Error()
-				logger.Error(err, "No devices are offered; retrying for ever")
-				r.agent.Reporter.Set(r.name, finding.New(finding.Error, "kubelet-not-registered", "%v", err).
-					WithFix("Set --device-plugin-dir, or the chart's paths.devicePlugins, to the directory that holds the kubelet's "+kubeletSocket+"."))
-			}
+		} else {
+			err = fmt.Errorf("offer %s through the kubelet: %w", r.name, access.Explain(err))
 		}
-		wake.Sleep(ctx, retry)
-		retry = min(2*retry, lastRetry)
+		r.setStatus("", err)
+		if time.Since(since) < registrationPatience {
+			wake.Sleep(ctx, quickRetry)
+			continue
+		}
+		if !reported && ctx.Err() == nil {
+			reported = true
+			logger.Error(err, "No devices are offered for limits; retrying for ever")
+			r.env.Reporter.Set(r.name, finding.New(finding.Error, "kubelet-not-registered", "%v", err).
+				WithFix("Set --device-plugin-dir, or the chart's paths.devicePlugins, to the directory that holds the kubelet's "+kubeletSocket+"."))
+		}
+		wake.Sleep(ctx, slowRetry)
 	}
-	return nil
 }
 
 // serve registers once, and returns nil when that registration has ended. The
@@ -123,14 +134,14 @@ func (r *resource) keepRegistered(ctx context.Context) error {
 // earlier plugin of the resource does, such as the old pod of a rolling update.
 func (r *resource) serve(ctx context.Context, registered func(socket string)) error {
 	// A new name each time, since the kubelet refuses one that it thinks is still connected.
-	socket := filepath.Join(r.options.DevicePluginDir, fmt.Sprintf("%s%s-%s.sock", rival.OwnSocketPrefix, r.class, strings.ToLower(rand.Text()[:8])))
+	socket := filepath.Join(r.env.DevicePluginDir, fmt.Sprintf("%s%s-%s.sock", rival.OwnSocketPrefix, r.class, strings.ToLower(rand.Text()[:8])))
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", socket)
 	if err != nil {
 		return err
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	s := &service{resource: r, watched: make(chan struct{}), end: end}
+	s := &service{resource: r, watched: make(chan struct{}), ended: ctx.Done(), end: end}
 	server := grpc.NewServer()
 	pluginapi.RegisterDevicePluginServer(server, s)
 	go func() {
@@ -138,13 +149,16 @@ func (r *resource) serve(ctx context.Context, registered func(socket string)) er
 		end()
 	}()
 	defer func() {
-		server.Stop()
+		// The kubelet fails a pod for good if its allocation is cut off.
+		end()
+		defer time.AfterFunc(drainLimit, server.Stop).Stop()
+		server.GracefulStop()
 		_ = listener.Close()
 	}()
 
 	registering, cancel := context.WithTimeout(ctx, registrationPatience)
 	defer cancel()
-	err = agent.Call(filepath.Join(r.options.DevicePluginDir, kubeletSocket), func(conn *grpc.ClientConn) error {
+	err = kubelet.Call(filepath.Join(r.env.DevicePluginDir, kubeletSocket), func(conn *grpc.ClientConn) error {
 		_, err := pluginapi.NewRegistrationClient(conn).Register(registering, &pluginapi.RegisterRequest{
 			Version: pluginapi.Version, Endpoint: filepath.Base(socket), ResourceName: r.name, Options: s.pluginOptions(),
 		})
@@ -168,21 +182,21 @@ func (r *resource) live(ctx context.Context) error {
 	if socket == "" {
 		return nil
 	}
-	return agent.Call(socket, func(conn *grpc.ClientConn) error {
+	return kubelet.Call(socket, func(conn *grpc.ClientConn) error {
 		_, err := pluginapi.NewDevicePluginClient(conn).GetDevicePluginOptions(ctx, &pluginapi.Empty{})
 		return err
 	})
 }
 
 // removeDeadSockets clears up after pods that were killed.
-func removeDeadSockets(node fs.FS, dir string) {
+func removeDeadSockets(files fs.FS, dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), rival.OwnSocketPrefix) || entry.Type() != fs.ModeSocket {
 			continue
 		}
 		socket := filepath.Join(dir, entry.Name())
-		if live, err := nodefs.Listening(node, nodefs.Name(socket)); err == nil && !live {
+		if live, err := nodefs.Listening(files, nodefs.Name(socket)); err == nil && !live {
 			_ = os.Remove(socket)
 		}
 	}

@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,7 +17,8 @@ import (
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/access"
-	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/node/metrics"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -33,14 +35,15 @@ type service struct {
 	// watched is closed once the kubelet has been sent the devices.
 	watched chan struct{}
 	once    sync.Once
-	// end ends the registration.
-	end func()
+	// end ends the registration, and closes ended.
+	ended <-chan struct{}
+	end   func()
 }
 
 // pluginOptions asks for PreStartContainer only where it is needed, since it
 // keeps containers from restarting while the plugin is down.
 func (s *service) pluginOptions() *pluginapi.DevicePluginOptions {
-	return &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true, PreStartRequired: s.options.InjectNRI}
+	return &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true, PreStartRequired: s.env.InjectNRI}
 }
 
 // GetDevicePluginOptions implements the kubelet's API.
@@ -48,7 +51,7 @@ func (s *service) GetDevicePluginOptions(context.Context, *pluginapi.Empty) (*pl
 	return s.pluginOptions(), nil
 }
 
-// ListAndWatch sends the devices whenever they change, until a rival appears.
+// ListAndWatch sends the devices whenever they change, for as long as the resource should be registered.
 func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingServer[pluginapi.ListAndWatchResponse]) error {
 	first := false
 	s.once.Do(func() { first = true })
@@ -59,12 +62,14 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 	refresh := time.NewTicker(listRefresh)
 	defer refresh.Stop()
 	var sent *pluginapi.ListAndWatchResponse
-	for due := true; ; {
-		changed := s.agent.Inventory.Changed.Wait()
-		if s.agent.Rivals.Conflicts().Contested(s.class) {
+	for due, resend := true, s.resend.Wait(); ; {
+		state := s.env.State()
+		if !registers(s.env, state, s.class) {
+			s.standBy(stream.Context())
 			return nil
 		}
-		if list := offer(s.states(), s.options.Shares); due || !proto.Equal(list, sent) {
+		list := offer(s.devices(state), s.env.Shares)
+		if due || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {
 				return err
 			}
@@ -76,29 +81,48 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 		select {
 		case <-stream.Context().Done():
 			return nil
-		case <-changed:
+		case <-s.ended:
+			return nil
+		case <-state.Replaced():
+		case <-resend:
+			due, resend = true, s.resend.Wait()
 		case <-refresh.C:
 			due = true
 		}
 	}
 }
 
-// offer lists each share of each device. An unhealthy one stays in the node's capacity.
+// standBy keeps the stream open and silent while another plugin has registered
+// under the same name. Before 1.37 the kubelet would drop that one if this one hung up.
+func (s *service) standBy(ctx context.Context) {
+	for state := s.env.State(); state.Conflicts.Registers(s.name); state = s.env.State() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.ended:
+			return
+		case <-state.Replaced():
+		}
+	}
+}
+
+// offer lists each share of each device. One that is withheld stays in the node's capacity,
+// and one that a limit holds stays healthy for as long as it is: a restarted kubelet checks that.
 //
 // A shared card names no NUMA node. The Topology Manager counts shares as cards:
 // it would keep a container to a node with enough shares but too few cards, and
 // the kubelet would fail the pod when Allocate refuses those.
-func offer(states []health.State, shares int) *pluginapi.ListAndWatchResponse {
+func offer(devices []node.Device, shares int) *pluginapi.ListAndWatchResponse {
 	list := &pluginapi.ListAndWatchResponse{}
-	for _, state := range states {
-		shared := shares > 1 && state.Type != device.Neuron
+	for _, d := range devices {
+		shared := shares > 1 && d.Type != device.Neuron
 		for share := 1; share == 1 || shared && share <= shares; share++ {
-			entry := &pluginapi.Device{ID: api.ID(state.Name, share), Health: pluginapi.Healthy}
-			if !state.Healthy() {
+			entry := &pluginapi.Device{ID: api.ID(d.Name, share), Health: pluginapi.Healthy}
+			if !d.Condition().Healthy() || d.NoLimits != "" && !slices.Contains(d.LimitIDs, entry.GetID()) {
 				entry.Health = pluginapi.Unhealthy
 			}
-			if state.NUMANode != nil && !shared {
-				entry.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*state.NUMANode)}}}
+			if d.NUMANode != nil && !shared {
+				entry.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*d.NUMANode)}}}
 			}
 			list.Devices = append(list.Devices, entry)
 		}
@@ -108,9 +132,10 @@ func offer(states []health.State, shares int) *pluginapi.ListAndWatchResponse {
 
 // GetPreferredAllocation implements the kubelet's API.
 func (s *service) GetPreferredAllocation(_ context.Context, request *pluginapi.PreferredAllocationRequest) (*pluginapi.PreferredAllocationResponse, error) {
-	response := &pluginapi.PreferredAllocationResponse{}
+	state, response := s.env.State(), &pluginapi.PreferredAllocationResponse{}
+	places := placesOf(s.devices(state), state.Host.Accelerators)
 	for _, c := range request.GetContainerRequests() {
-		ids := prefer(s.states(), c.GetAvailableDeviceIDs(), c.GetMustIncludeDeviceIDs(), int(c.GetAllocationSize()))
+		ids := prefer(places, c.GetAvailableDeviceIDs(), c.GetMustIncludeDeviceIDs(), int(c.GetAllocationSize()))
 		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerPreferredAllocationResponse{DeviceIDs: ids})
 	}
 	return response, nil
@@ -123,7 +148,7 @@ func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateReque
 	response := &pluginapi.AllocateResponse{}
 	for _, c := range request.GetContainerRequests() {
 		start := time.Now()
-		devices, err := s.admit(c.GetDevicesIds())
+		devices, err := s.admit(ctx, c.GetDevicesIds())
 		metrics.Prepare.Observe(start, err)
 		if err != nil {
 			err = fmt.Errorf("fabricwire: %s: %w", s.name, access.Explain(err))
@@ -132,49 +157,60 @@ func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateReque
 		}
 		reply := &pluginapi.ContainerAllocateResponse{}
 		for _, d := range devices {
-			if !s.options.InjectNRI {
+			if !s.env.InjectNRI {
 				reply.CdiDevices = append(reply.CdiDevices, &pluginapi.CDIDevice{Name: cdiKind + "=" + d.Name})
 			}
 		}
 		response.ContainerResponses = append(response.ContainerResponses, reply)
 	}
 	// The call does not say which pod it is for. That is told once NRI is back.
-	if err := s.agent.RuntimeErr(); err != nil && !s.options.InjectNRI && s.options.Terms[s.class].Memlock != grant.Inherit {
-		s.agent.Events.WarnNode(nri.MemlockNotRaised, fmt.Sprintf(
+	if err := s.env.Runtime.Err(); err != nil && !s.env.InjectNRI && s.env.LimitTerms[s.class].Memlock != grant.Inherit {
+		s.env.Events.WarnNode(nri.MemlockNotRaised, fmt.Sprintf(
 			"a pod gets %s, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", s.name, err))
 	}
 	return response, nil
 }
 
-func (s *service) admit(ids []string) ([]device.Device, error) {
-	states := s.states()
+// admit checks the kubelet's choice, and books it in the ledger.
+func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, error) {
+	offered := s.devices(s.env.State())
 	var devices []device.Device
 	for _, id := range slices.Sorted(slices.Values(ids)) {
 		name, _ := api.ParseID(id)
-		i := slices.IndexFunc(states, func(state health.State) bool { return state.Name == name })
-		switch {
-		case i < 0:
+		i := slices.IndexFunc(offered, func(d node.Device) bool { return d.Name == name })
+		if i < 0 {
 			return nil, fmt.Errorf("this node has no device %q", id)
-		case !states[i].Healthy():
-			return nil, fmt.Errorf("device %s cannot be handed out: %s", name, states[i].Reason)
-		case slices.ContainsFunc(devices, func(d device.Device) bool { return d.Name == name }):
-			return nil, fmt.Errorf("the container asks for %d devices, but fewer cards than that have a free share; ask for no more than the node has cards, or wait for other pods to finish", len(ids))
 		}
-		devices = append(devices, states[i].Device)
+		if reason := cmp.Or(offered[i].Condition().Reason, offered[i].NoLimits); reason != "" {
+			return nil, fmt.Errorf("device %s cannot be handed out: %s", name, reason)
+		}
+		if slices.ContainsFunc(devices, func(d device.Device) bool { return d.Name == name }) {
+			return nil, fmt.Errorf("the container asks for %d devices, but fewer cards than that have a free share; "+
+				"ask for no more than the node has cards, or wait for other pods to finish", len(ids))
+		}
+		devices = append(devices, offered[i].Device)
 	}
-	if err := s.agent.Rivals.Admit(devices...); err != nil {
+	if err := s.env.Rivals.Admit(devices...); err != nil {
 		return nil, err
 	}
-	return devices, s.syncSpec()
+	// The kubelet admits no other pod meanwhile, and sets no deadline.
+	ctx, cancel := context.WithTimeout(ctx, drainLimit)
+	defer cancel()
+	return devices, s.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
+		if err := s.spec.sync(ledger); err != nil {
+			return err
+		}
+		return ledger.AdmitLimit(ids, time.Now())
+	})
 }
 
 // PreStartContainer holds a container back while it would start without its
 // devices. Unlike a refused allocation, this is retried.
 func (s *service) PreStartContainer(context.Context, *pluginapi.PreStartContainerRequest) (*pluginapi.PreStartContainerResponse, error) {
-	if err := s.agent.RuntimeErr(); err != nil {
+	if err := s.env.Runtime.Err(); err != nil {
 		return nil, fmt.Errorf("fabricwire: devices are injected through NRI, and %w; enable NRI in the container runtime", err)
 	}
-	if _, err := readAllocations(s.options.DevicePluginDir); err != nil {
+	if _, err := kubelet.ReadAllocations(s.env.DevicePluginDir); err != nil {
 		return nil, fmt.Errorf("fabricwire: %w", access.Explain(err))
 	}
 	return &pluginapi.PreStartContainerResponse{}, nil

@@ -10,14 +10,14 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/agent"
-	"github.com/fabricwire/fabricwire/internal/inventory"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
-	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
 func TestOnlyAnExclusiveCardNamesItsNUMANode(t *testing.T) {
-	states := []health.State{{Device: device.Device{Name: first, Type: device.EFA, PCI: device.PCI{NUMANode: new(1)}}}}
+	states := []node.Device{{State: health.State{Device: device.Device{Name: first, Type: device.EFA, PCI: device.PCI{NUMANode: new(1)}}}}}
 	if list := offer(states, 1).GetDevices(); len(list) != 1 || list[0].GetTopology().GetNodes()[0].GetID() != 1 {
 		t.Errorf("an exclusive card is offered as %v", list)
 	}
@@ -42,17 +42,15 @@ func (c listCounter) Send(*pluginapi.ListAndWatchResponse) error {
 
 func TestAnUnchangedListIsSentAgainOnlyNowAndThen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plugin := &Plugin{agent: &agent.Agent{Inventory: &inventory.Inventory{}, Rivals: &rival.Guard{}}}
-		s := &service{resource: &resource{Plugin: plugin}, watched: make(chan struct{}), end: func() {}}
+		env := &node.Env{Config: node.Config{Mode: api.Both}, State: func() *node.State { return &node.State{} }}
+		s := &service{resource: &resource{env: env, resend: &wake.Signal{}}, watched: make(chan struct{}), end: func() {}}
 		kubelet := listCounter{ctx: t.Context(), lists: make(chan struct{}, 100)}
 		go func() { _ = s.ListAndWatch(nil, kubelet) }()
-		for range 9 {
-			time.Sleep(10 * time.Second)
-			s.agent.Inventory.Changed.Fire()
-		}
+		time.Sleep(90 * time.Second)
+		s.resend.Fire()
 		synctest.Wait()
-		if n := len(kubelet.lists); n != 2 {
-			t.Errorf("in 90 s the kubelet got %d lists, want 2", n)
+		if n := len(kubelet.lists); n != 3 {
+			t.Errorf("after 90 s and one request the kubelet got %d lists, want 3", n)
 		}
 	})
 }

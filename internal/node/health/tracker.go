@@ -5,6 +5,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -26,14 +27,6 @@ const (
 	flapWindow = 10 * time.Minute
 	flapHold   = time.Minute
 )
-
-// LostCommands is the EFA counter of commands that the card never answered. An
-// EFA's port is always ACTIVE, so this is its only sign of trouble.
-//
-// At the first such command the kernel closes the card's admin queue, without
-// which no program can open the device. Only binding the driver again opens the
-// queue, and that also resets the counter.
-const LostCommands = "no_completion_cmds"
 
 // State is a device that the node has, or ought to have.
 type State struct {
@@ -60,16 +53,16 @@ type record struct {
 // safe for concurrent use.
 type Tracker struct {
 	records map[string]*record
-	// unresponsive is kept apart, since a count can come before the first record.
-	unresponsive map[string]bool
+	// probed is kept apart, since a probe's result can come before the first record.
+	probed map[string]Fault
 }
 
-// Count notes the value of a device's LostCommands counter.
-func (t *Tracker) Count(name string, value uint64) {
-	if t.unresponsive == nil {
-		t.unresponsive = map[string]bool{}
+// Probed notes what a [Probe] has found. A device that it does not name keeps its last result.
+func (t *Tracker) Probed(results map[string]Fault) {
+	if t.probed == nil {
+		t.probed = map[string]Fault{}
 	}
-	t.unresponsive[name] = value > 0
+	maps.Copy(t.probed, results)
 }
 
 // Observe returns every device's state, by PCI address. While the host is
@@ -126,8 +119,8 @@ func (t *Tracker) judge(host device.Snapshot) map[string]State {
 		state := State{Device: d}
 		if !d.Up() {
 			state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
-		} else if t.unresponsive[d.Name] {
-			state.Code, state.Reason = Unresponsive, "the card left a command unanswered, so the kernel sends it no more ("+LostCommands+" is above 0)"
+		} else {
+			state.Code, state.Reason = t.probed[d.Name].Code, t.probed[d.Name].Reason
 		}
 		seen[d.Name] = state
 	}

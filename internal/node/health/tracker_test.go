@@ -81,12 +81,12 @@ func TestAFlappingCardIsHeldBackUntilItStaysSound(t *testing.T) {
 func TestACardThatLostACommandStaysOutUntilItsDriverIsBoundAgain(t *testing.T) {
 	var tracker Tracker
 	// The first card lost its command before the plugin started.
-	tracker.Count("d0", 1)
-	tracker.Count("d1", 0)
+	dead := Fault{Code: Unresponsive}
+	tracker.Probed(map[string]Fault{"d0": dead, "d1": {}})
 	play(t, &tracker, step{0, "UU", "d0:device-unresponsive d1"})
-	tracker.Count("d1", 1)
+	tracker.Probed(map[string]Fault{"d1": dead})
 	play(t, &tracker, step{86400, "UU", "d0:device-unresponsive d1:device-unresponsive"})
-	tracker.Count("d0", 0)
+	tracker.Probed(map[string]Fault{"d0": {}})
 	play(t, &tracker, step{86430, "UU", "d0 d1:device-unresponsive"})
 }
 

@@ -20,8 +20,8 @@ import (
 // readTimeout is well within Prometheus's default of 10 s for a scrape.
 const readTimeout = 3 * time.Second
 
-// Node is the driver's state at one moment.
-type Node struct {
+// Reading is the driver's state at one moment.
+type Reading struct {
 	Devices []health.State
 	// Holders are by device name. A device with none is free.
 	Holders map[string][]Holder
@@ -30,7 +30,7 @@ type Node struct {
 	NRIConnected *bool
 }
 
-// Holder is a pod that uses a device through a claim.
+// Holder is a pod that uses a device. Claim is empty for a resource limit.
 type Holder struct{ Namespace, Pod, Claim string }
 
 var (
@@ -50,7 +50,7 @@ type CounterSource interface {
 }
 
 // Handler serves the metrics of the node that state describes.
-func Handler(counters CounterSource, state func() Node) http.Handler {
+func Handler(counters CounterSource, state func() Reading) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&collector{state: state, source: counters}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, call := range []Call{Prepare, Unprepare, NRI} {
@@ -60,7 +60,7 @@ func Handler(counters CounterSource, state func() Node) http.Handler {
 }
 
 type collector struct {
-	state  func() Node
+	state  func() Reading
 	source CounterSource
 	reads  slow.Reads[[]device.Counter]
 }
@@ -124,7 +124,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (s sink) totals(node Node) {
+func (s sink) totals(node Reading) {
 	type tally struct{ free, allocated, unhealthy float64 }
 	byType := map[device.Type]tally{}
 	for _, d := range node.Devices {

@@ -16,7 +16,7 @@ import (
 )
 
 // nodeOf returns a simulated machine in which the files with these base names hold these values.
-func nodeOf(t testing.TB, name string, values map[string]string) (*device.Host, Node) {
+func nodeOf(t testing.TB, name string, values map[string]string) (*device.Host, Reading) {
 	t.Helper()
 	machine, err := simulate.Lookup(name)
 	if err != nil {
@@ -34,11 +34,11 @@ func nodeOf(t testing.TB, name string, values map[string]string) (*device.Host, 
 		t.Fatal(err)
 	}
 	states, _ := (&health.Tracker{}).Observe(snapshot, time.Now())
-	return host, Node{Devices: states, Ready: true}
+	return host, Reading{Devices: states, Ready: true}
 }
 
-func scraper(source CounterSource, node Node) func() string {
-	handler := Handler(source, func() Node { return node })
+func scraper(source CounterSource, node Reading) func() string {
+	handler := Handler(source, func() Reading { return node })
 	return func() string {
 		response := httptest.NewRecorder()
 		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))

@@ -3,12 +3,9 @@ package report
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/fstest"
 	"testing/synctest"
 	"time"
 
@@ -19,10 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	fakecorev1 "k8s.io/client-go/kubernetes/typed/core/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
-	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/inventory"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
@@ -65,30 +59,10 @@ func (c *cluster) after(t *testing.T, d time.Duration) (live []Report) {
 	return live
 }
 
-// watch returns the function through which a test shows the reporter its hardware.
-func watch(t *testing.T, r *Reporter, host fs.FS) func(device.Snapshot) {
-	var devices inventory.Inventory
-	go r.WatchHardware(t.Context(), &devices, host)
-	return func(s device.Snapshot) { devices.Scanned(klog.Logger{}, s) }
-}
-
-func TestVanishedDeviceIsReported(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, r := start(t)
-		observe := watch(t, r, fstest.MapFS{})
-		observe(device.Snapshot{Devices: []device.Device{{Name: "pci-1", PCI: device.PCI{Address: "1"}, Ports: []device.Port{{State: "ACTIVE"}}}}})
-		observe(device.Snapshot{})
-		if live := c.after(t, time.Minute); len(live) != 1 || live[0].Code != "device-lost" {
-			t.Errorf("got %+v", live)
-		}
-	})
-}
-
 func TestHealthyNodeWritesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, r := start(t)
 		r.Set("host", finding.Finding{Code: "no-huge-pages", Severity: finding.Warning})
-		watch(t, r, fstest.MapFS{})(device.Snapshot{})
 		if c.after(t, time.Hour); c.writes.Load() != 0 {
 			t.Errorf("%d writes", c.writes.Load())
 		}
@@ -143,31 +117,6 @@ func TestFaultAndRepairOutlastAnAPIOutage(t *testing.T) {
 			if live := c.after(t, time.Minute); len(live) != len(faults) {
 				t.Errorf("got %+v, want %+v", live, faults)
 			}
-		}
-	})
-}
-
-func TestInstallerThatFailsAfterThePluginStartsIsReported(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, r := start(t)
-		host := t.TempDir()
-		observe := watch(t, r, os.DirFS(host))
-		s := device.Snapshot{Settling: true, Skipped: []device.Skipped{{Type: device.EFA, Code: device.DriverNotBound}}}
-		observe(s)
-		if live := c.after(t, time.Minute); len(live) != 0 {
-			t.Fatalf("while probing: %+v", live)
-		}
-		s.Settling = false
-		observe(s)
-		if live := c.after(t, time.Second); len(live) != 1 {
-			t.Fatalf("got %+v", live)
-		}
-		logs := fstest.MapFS{"var/log/cloud-init-output.log": {Data: []byte("Error: failed to install EFA packages, exiting\n")}}
-		if err := os.CopyFS(host, logs); err != nil {
-			t.Fatal(err)
-		}
-		if live := c.after(t, time.Minute); len(live) != 2 {
-			t.Errorf("got %+v", live)
 		}
 	})
 }

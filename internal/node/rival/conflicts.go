@@ -6,7 +6,6 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -42,6 +41,11 @@ func (c Conflicts) Contested(class api.Class) bool {
 	return c.Unknown != "" || slices.ContainsFunc(c.Rivals, func(r Rival) bool { return r.serves(class) })
 }
 
+// Registers reports whether a device plugin that is known by its socket offers a resource of that name.
+func (c Conflicts) Registers(resource string) bool {
+	return slices.ContainsFunc(c.Rivals, func(r Rival) bool { return r.Socket != "" && r.Resource == resource })
+}
+
 // Under returns the conflicts that go by a DRA driver's name.
 func (c Conflicts) Under(driver string) Conflicts {
 	c.Rivals = slices.DeleteFunc(slices.Clone(c.Rivals), func(r Rival) bool { return r.Driver != driver })
@@ -63,17 +67,6 @@ func (c Conflicts) Reason(d device.Device) string {
 		}
 	}
 	return c.Unknown
-}
-
-// Withhold returns the states with the devices in conflict marked as unhealthy.
-func (c Conflicts) Withhold(states []health.State) []health.State {
-	states = slices.Clone(states)
-	for i, state := range states {
-		if reason := c.Reason(state.Device); reason != "" && state.Healthy() {
-			states[i].Code, states[i].Reason = Code, reason
-		}
-	}
-	return states
 }
 
 // Findings describes the conflicts that touch the host's devices. AWS's plugins

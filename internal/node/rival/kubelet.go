@@ -3,26 +3,15 @@ package rival
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net"
-	"path"
 	"slices"
 	"strings"
-	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
-)
-
-const (
-	kubeletTimeout = 10 * time.Second
-	// replyLimit is far above a full node's pods.
-	replyLimit = 16 << 20
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 )
 
 // awsResources are served by AWS's plugins, whatever this project's are called.
@@ -44,53 +33,25 @@ type Holder struct {
 	Class api.Class
 }
 
-// PodResourcesSocket returns where the kubelet tells which pod has what.
-func (s Self) PodResourcesSocket() string {
-	return path.Join(s.KubeletDir, "pod-resources", "kubelet.sock")
-}
-
 // Ask returns the device plugins that the kubelet has the host's devices from,
 // whatever their sockets are called, and the pods that hold them from any rival.
 // The error is [fs.ErrNotExist] if the node has no socket to ask at.
 func (s Self) Ask(ctx context.Context, node *nodefs.FS, host device.Snapshot) (Conflicts, error) {
-	socket := nodefs.Name(s.PodResourcesSocket())
-	// Dialled here, since gRPC would turn the error into text.
-	raw, err := node.Dial(socket)
+	account, err := kubelet.Ask(ctx, node, s.KubeletDir)
 	if err != nil {
 		return Conflicts{}, err
 	}
-	defer func() { _ = raw.Close() }()
-	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(replyLimit)),
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return raw, nil }))
-	if err != nil {
-		return Conflicts{}, err
-	}
-	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(ctx, kubeletTimeout)
-	defer cancel()
-	kubelet := podresources.NewPodResourcesListerClient(conn)
-	// In this order, a plugin that allocates and then stops shows in one of the two.
-	offered, err := kubelet.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
-	if err != nil {
-		return Conflicts{}, fmt.Errorf("ask the kubelet for its devices: %w", err)
-	}
-	pods, err := kubelet.List(ctx, &podresources.ListPodResourcesRequest{})
-	if err != nil {
-		return Conflicts{}, fmt.Errorf("ask the kubelet for its pods' devices: %w", err)
-	}
-	return Conflicts{Rivals: s.plugins(offered.GetDevices(), host), Holders: s.holders(pods.GetPodResources(), host)}, nil
+	return Conflicts{Rivals: s.plugins(account.Offered, host), Holders: s.holders(account.Pods, host)}, nil
 }
 
 func (s Self) classOf(resource string) api.Class {
 	return cmp.Or(s.Resources.Class(resource), awsResources[resource])
 }
 
-// ownID reports whether the kubelet has an id from this project's device plugin,
-// and that is no rival.
+// ownID reports whether the kubelet has an id from this project's device plugin.
 func (s Self) ownID(resource, id string, host device.Snapshot) bool {
 	name, _ := api.ParseID(id)
-	return s.API != DRA && s.Resources.Class(resource) != "" && api.IsDeviceName(name, host)
+	return s.Resources.Class(resource) != "" && api.IsDeviceName(name, host)
 }
 
 func (s Self) plugins(offered []*podresources.ContainerDevices, host device.Snapshot) []Rival {
@@ -160,7 +121,7 @@ func (s Self) foreignClaims(container *podresources.ContainerResources, names ma
 			case s.ownClaim(claim, held):
 			case driver == neuronDriver:
 				add(driver, "", name, api.Neuron)
-			case name != "" || driver == s.Driver && s.API == DRA:
+			case name != "" || driver == s.Driver:
 				// Under DRANET's name even its claims on plain NICs count: it has yet to unprepare them.
 				add(driver, "", name, "")
 			}
@@ -175,10 +136,10 @@ func compareHolders(a, b Holder) int {
 // ownClaim needs more than the driver's name only if that is also DRANET's. The
 // CDI name outlives a reboot, which the driver's state does not.
 func (s Self) ownClaim(claim *podresources.DynamicResource, held *podresources.ClaimResource) bool {
-	if s.API == DevicePlugin || held.GetDriverName() != s.Driver {
+	if held.GetDriverName() != s.Driver {
 		return false
 	}
-	return s.Driver != DRANETDriver || s.Prepared == nil || s.Prepared(claim.GetClaimNamespace(), claim.GetClaimName()) ||
+	return s.Driver != api.DRANETDriver || s.Prepared == nil || s.Prepared(claim.GetClaimNamespace(), claim.GetClaimName()) ||
 		slices.ContainsFunc(held.GetCdiDevices(), func(d *podresources.CDIDevice) bool { return strings.HasPrefix(d.GetName(), s.Driver+"/claim=") })
 }
 

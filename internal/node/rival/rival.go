@@ -22,39 +22,30 @@ const (
 	DevicePluginDir = "/var/lib/kubelet/device-plugins"
 	// OwnSocketPrefix starts the names of this project's sockets there.
 	OwnSocketPrefix = "fabricwire-"
-	// RetiringPrefix starts the instance name of a DRA driver that offers nothing.
-	RetiringPrefix = "old-"
-	// DRANETDriver is the driver name of DRANET, and so of AWS's EFA DRA driver.
-	DRANETDriver = "dra.net"
 
-	defaultDriver = "fabricwire.io"
-	neuronDriver  = "neuron.aws.com"
+	neuronDriver = "neuron.aws.com"
 
 	awsPlugin    = "AWS's EFA device plugin"
 	dranet       = "DRANET (AWS's EFA DRA driver)"
 	neuronPlugin = "AWS's Neuron device plugin"
 	neuronDRA    = "AWS's Neuron DRA driver"
-	ownPlugin    = "fabricwire's device plugin"
 	ownDRAName   = "fabricwire's DRA driver "
 )
 
 // ownRegistration matches the sockets of package dra. Other drivers put a whole
 // pod UID in theirs, or nothing.
-var ownRegistration = regexp.MustCompile(`^(.+?)-(` + RetiringPrefix + `)?[0-9a-f]{8}-reg\.sock$`)
+var ownRegistration = regexp.MustCompile(`^(.+?)-[0-9a-f]{8}-reg\.sock$`)
 
-// API is the way in which a node offers its devices.
-type API string
-
-// The two APIs.
-const (
-	DRA          API = "dra"
-	DevicePlugin API = "device-plugin"
-)
+// ownDriver returns the driver name in one of those sockets, or "".
+func ownDriver(socket string) string {
+	if match := ownRegistration.FindStringSubmatch(socket); match != nil {
+		return match[1]
+	}
+	return ""
+}
 
 // Self describes the allocator from whose side the others are rivals.
 type Self struct {
-	// API is empty for an onlooker, to whom neither of this project's modes is a rival.
-	API API
 	// Driver is this project's DRA driver name on the node.
 	Driver     string
 	KubeletDir string
@@ -77,21 +68,22 @@ type Rival struct {
 	Classes []api.Class
 	// Driver is set for a DRA driver.
 	Driver string
-	// Socket is the path on the node at which it listens. If that is not known,
-	// Resource is what the kubelet has from it.
+	// Socket is the path on the node at which it listens, and Resource what the kubelet has from it. Either may be unknown.
 	Socket, Resource string
 }
 
-// Find returns the allocators that listen on a node, whose files come from
-// [nodefs.Open]. An error means that some socket could not be tried; the others
+// Find returns the allocators that listen on a node. An error means that some socket could not be tried; the others
 // are still returned.
-func (s Self) Find(node fs.FS) ([]Rival, error) {
+func (s Self) Find(node fs.FS) ([]Rival, error) { return s.find(node, node) }
+
+// find lists directories through listing, and tries sockets through node.
+func (s Self) find(listing, node fs.FS) ([]Rival, error) {
 	var (
 		rivals []Rival
 		errs   []error
 	)
 	search := func(dir string, identify func(socket string) Rival) {
-		names, err := hostfs.List(node, nodefs.Name(dir))
+		names, err := hostfs.List(listing, nodefs.Name(dir))
 		errs = append(errs, err)
 		for _, name := range names {
 			r := identify(name)
@@ -108,7 +100,7 @@ func (s Self) Find(node fs.FS) ([]Rival, error) {
 	}
 	dirs := s.socketDirs()
 	for _, dir := range dirs[1:] {
-		search(dir, s.devicePlugin)
+		search(dir, devicePlugin)
 	}
 	search(dirs[0], s.draDriver)
 	return rivals, errors.Join(errs...)
@@ -119,50 +111,33 @@ func (s Self) socketDirs() []string {
 	return slices.Compact([]string{path.Join(s.KubeletDir, "plugins_registry"), s.PluginDir(), path.Join(s.KubeletDir, "device-plugins")})
 }
 
-func (s Self) devicePlugin(socket string) Rival {
-	switch {
-	case socket == "aws-efa-device-plugin.sock":
-		return Rival{Name: awsPlugin, Classes: []api.Class{api.EFA}}
-	case socket == "neuron-devplugin.sock", socket == "neuroncore-devplugin.sock":
+func devicePlugin(socket string) Rival {
+	switch socket {
+	case "aws-efa-device-plugin.sock":
+		return Rival{Name: awsPlugin, Resource: api.Defaults()[api.EFA], Classes: []api.Class{api.EFA}}
+	case "neuron-devplugin.sock":
+		return Rival{Name: neuronPlugin, Resource: api.Defaults()[api.Neuron], Classes: []api.Class{api.Neuron}}
+	case "neuroncore-devplugin.sock":
 		return Rival{Name: neuronPlugin, Classes: []api.Class{api.Neuron}}
-	case s.API == DRA && strings.HasPrefix(socket, OwnSocketPrefix) && strings.HasSuffix(socket, ".sock"):
-		return Rival{Name: ownPlugin, Classes: api.Classes}
 	}
 	return Rival{}
 }
 
 func (s Self) draDriver(socket string) Rival {
-	if match := ownRegistration.FindStringSubmatch(socket); match != nil && slices.Contains([]string{s.Driver, defaultDriver, DRANETDriver}, match[1]) {
-		driver, retiring := match[1], match[2] != ""
-		if retiring || s.API == "" || s.API == DRA && driver == s.Driver {
-			return Rival{}
-		}
+	switch driver := ownDriver(socket); driver {
+	case s.Driver:
+		return Rival{}
+	case api.DefaultDriver, api.DRANETDriver:
 		return Rival{Name: ownDRAName + driver, Driver: driver, Classes: api.Classes}
 	}
 	of := func(driver string) bool {
 		return strings.HasPrefix(socket, driver+"-") && strings.HasSuffix(socket, "-reg.sock")
 	}
 	switch {
-	case of(DRANETDriver):
-		return Rival{Name: dranet, Driver: DRANETDriver, Classes: []api.Class{api.EFA, api.RDMA}}
+	case of(api.DRANETDriver):
+		return Rival{Name: dranet, Driver: api.DRANETDriver, Classes: []api.Class{api.EFA, api.RDMA}}
 	case of(neuronDriver):
 		return Rival{Name: neuronDRA, Driver: neuronDriver, Classes: []api.Class{api.Neuron}}
 	}
 	return Rival{}
-}
-
-// ServedAPI returns the API that this project serves on a node, or "" if it does
-// not run there. DRA comes first, since the device plugin gives way to it.
-func (s Self) ServedAPI(node fs.FS) API {
-	for _, view := range []struct {
-		from, finds API
-		name        string
-	}{{DevicePlugin, DRA, ownDRAName + s.Driver}, {DRA, DevicePlugin, ownPlugin}} {
-		s.API = view.from
-		rivals, _ := s.Find(node)
-		if slices.ContainsFunc(rivals, func(r Rival) bool { return r.Name == view.name }) {
-			return view.finds
-		}
-	}
-	return ""
 }

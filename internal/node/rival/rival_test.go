@@ -26,9 +26,8 @@ func TestOnlyAListeningAllocatorIsARival(t *testing.T) {
 		{kubelet + "/plugins_registry/dra.net-0b7e1c52-6f0a-4a57-9d3e-52c41a2b3c4d-reg.sock", "dra.net", "DRANET"},
 		{kubelet + "/plugins_registry/fabricwire.io-1a2b3c4d-reg.sock", "fabricwire.io", ""},
 		{kubelet + "/plugins_registry/fabricwire.io-1a2b3c4d-reg.sock", "dra.net", "fabricwire's DRA driver"},
-		{kubelet + "/plugins_registry/dra.net-old-1a2b3c4d-reg.sock", "fabricwire.io", ""},
 		{kubelet + "/plugins_registry/neuron.aws.com-reg.sock", "fabricwire.io", "Neuron"},
-		{DevicePluginDir + "/fabricwire-efa-abcdefgh.sock", "fabricwire.io", "fabricwire's device plugin"},
+		{DevicePluginDir + "/fabricwire-efa-abcdefgh.sock", "fabricwire.io", ""},
 		{kubelet + "/plugins_registry/dra.network.example-reg.sock", "fabricwire.io", ""},
 	} {
 		root := t.TempDir()
@@ -43,7 +42,7 @@ func TestOnlyAListeningAllocatorIsARival(t *testing.T) {
 			t.Fatal(err)
 		}
 		listener.SetUnlinkOnClose(false)
-		self := Self{API: DRA, Driver: c.driver, KubeletDir: kubelet}
+		self := Self{Driver: c.driver, KubeletDir: kubelet}
 		rivals, err := self.Find(node)
 		if found := len(rivals) == 1 && strings.Contains(rivals[0].Name, c.want) && rivals[0].Socket == c.socket; err != nil || found != (c.want != "") {
 			t.Errorf("%s beside %s: got %v, %v; want %q", c.socket, c.driver, rivals, err, c.want)

@@ -1,0 +1,131 @@
+package grant
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/output/text"
+)
+
+// waitLimit is how long a refused claim keeps its cards from new limits. The kubelet asks again within 90 s.
+const waitLimit = 3 * time.Minute
+
+// ErrDamaged refuses a holder while it is not known which cards are free.
+var ErrDamaged = errors.New("a claim's state on this node is unreadable, so its devices are not known; " +
+	"the kubelet retries, and succeeds once that is rebuilt from the API server or its containers have stopped")
+
+var errLimitsLost = errors.New("this node's record of resource limits is unreadable, so their devices are not known; " +
+	"the kubelet retries, and succeeds once that is rebuilt from its own")
+
+// waiter is a claim that the scheduler has allocated, and that waits for limits to leave its cards.
+type waiter struct {
+	grant *Grant
+	until time.Time
+}
+
+// AdmitClaim stores a grant, unless another holder has one of its cards.
+//
+// A claim that loses to a limit is bound to the node and cannot go elsewhere. So its
+// cards are kept from later limits, which would otherwise take them between the kubelet's retries.
+func (l *Ledger) AdmitClaim(g *Grant, now time.Time) error {
+	switch {
+	case len(l.damaged) > 1, len(l.damaged) == 1 && l.damaged[g.UID] == nil:
+		return ErrDamaged
+	case l.limitsLost:
+		return errLimitsLost
+	}
+	if err := l.limitConflicts(g); err != nil {
+		l.waiting[g.UID] = waiter{g, now.Add(waitLimit)}
+		l.changed.Fire()
+		return err
+	}
+	if err := g.Conflicts(l.grants); err != nil {
+		return err
+	}
+	return l.Put(g)
+}
+
+// limitConflicts counts a shared card too: the scheduler would count its shares once for each API.
+func (l *Ledger) limitConflicts(g *Grant) error {
+	taken := map[string][]string{}
+	for id, limit := range l.limits {
+		card, _ := api.ParseID(id)
+		if !slices.ContainsFunc(g.Holdings, func(h Holding) bool { return h.Device == card && !h.Admin }) {
+			continue
+		}
+		holder := "a pod"
+		if limit.Pod != "" {
+			holder = "pod " + limit.Namespace + "/" + limit.Pod
+		}
+		taken[holder] = append(taken[holder], card)
+	}
+	var errs []error
+	for _, holder := range slices.Sorted(maps.Keys(taken)) {
+		cards := slices.Compact(slices.Sorted(slices.Values(taken[holder])))
+		errs = append(errs, fmt.Errorf("%s holds %s through a resource limit; the kubelet retries, and succeeds once that pod has ended",
+			holder, text.Some(cards, 4)))
+	}
+	return errors.Join(errs...)
+}
+
+// AdmitLimit books the kubelet's ids for one container, unless a claim has one of their cards or waits for it.
+func (l *Ledger) AdmitLimit(ids []string, now time.Time) error {
+	use, limits := l.Use(now), l.Limits()
+	if use.Unknown {
+		return errors.New("this node's record of its holders is unreadable, so it is not known which cards are free")
+	}
+	for _, id := range ids {
+		card, _ := api.ParseID(id)
+		if claim := use.Claims[card]; claim != "" {
+			return fmt.Errorf("device %s went to claim %s at the same moment; a new pod is scheduled afresh", card, claim)
+		}
+		limits[id] = Limit{Booked: now}
+	}
+	return l.SetLimits(limits)
+}
+
+// Use is which API has which cards. Admin access only watches, and is not counted.
+type Use struct {
+	// Claims names, for each card, a claim that holds it or waits for it.
+	Claims map[string]string
+	// LimitsViaDRA are the cards among those whose pods asked with a resource limit.
+	LimitsViaDRA map[string]bool
+	// Limits has the ids that pods hold of each card, in order.
+	Limits map[string][]string
+	// Unknown is true while some holder's cards are not known.
+	Unknown bool
+}
+
+// Use sums the ledger up.
+func (l *Ledger) Use(now time.Time) Use {
+	use := Use{
+		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]string{},
+		Unknown: len(l.damaged) > 0 || l.limitsLost,
+	}
+	maps.DeleteFunc(l.waiting, func(_ string, w waiter) bool { return now.After(w.until) })
+	grants := l.All()
+	for _, uid := range slices.Sorted(maps.Keys(l.waiting)) {
+		grants = append(grants, l.waiting[uid].grant)
+	}
+	for _, g := range grants {
+		name, servesLimit := g.String(), g.servesLimit()
+		for _, h := range g.Holdings {
+			if h.Admin {
+				continue
+			}
+			use.Claims[h.Device] = name
+			if servesLimit {
+				use.LimitsViaDRA[h.Device] = true
+			}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(l.limits)) {
+		card, _ := api.ParseID(id)
+		use.Limits[card] = append(use.Limits[card], id)
+	}
+	return use
+}

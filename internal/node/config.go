@@ -1,0 +1,68 @@
+package node
+
+import (
+	"path/filepath"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/grant"
+)
+
+// ReturnDelay is how long after its last holder a class of cards returns to the other
+// API. A node's allocatable lags by the kubelet's status period of 10 s, and
+// meanwhile pods that wait for the same API, such as one that preempted, go first.
+const ReturnDelay = 15 * time.Second
+
+// Config describes the node plugin. Paths are clean, and the same in its container as on the host.
+type Config struct {
+	Host   *device.Host
+	Client kubernetes.Interface
+
+	NodeName, DriverName string
+	// PodUID tells this process from the other one during a rolling update.
+	PodUID                              string
+	KubeletDir, DevicePluginDir, CDIDir string
+	// NRISocket is empty to run without NRI.
+	NRISocket string
+	// InjectNRI makes NRI alone deliver nodes and mounts, for a runtime whose CDI is off.
+	InjectNRI bool
+
+	// Mode is the APIs that offer devices. With ModeByLabel, the Node's label overrides it.
+	Mode        api.Mode
+	ModeByLabel bool
+	// ReturnDelay is the constant of that name, except in tests.
+	ReturnDelay time.Duration
+	// TakeoverDelay is how long another allocator must have been gone before its devices are offered.
+	TakeoverDelay time.Duration
+	// Shares is how many claims or containers may hold one verbs device. It is at least 1.
+	Shares int
+
+	// Policy settles the terms of claims.
+	Policy grant.Policy
+	// ClaimStatus has each prepared device written into its claim's status.
+	ClaimStatus bool
+	// DRANETAttributes gives EFAs the attributes of AWS's DRA driver too. That driver's name implies it.
+	DRANETAttributes bool
+
+	// Resources are the classes that limits can ask for, and LimitTerms what comes with a device of each.
+	Resources  api.Resources
+	LimitTerms map[api.Class]grant.Terms
+}
+
+// PluginDir holds the ledger and the DRA driver's socket.
+func (c *Config) PluginDir() string { return filepath.Join(c.KubeletDir, "plugins", c.DriverName) }
+
+// RegistryDir is where the kubelet looks for DRA drivers.
+func (c *Config) RegistryDir() string { return filepath.Join(c.KubeletDir, "plugins_registry") }
+
+// writtenDirs are the host's directories in which the plugin may write.
+func (c *Config) writtenDirs() []string {
+	dirs := []string{c.PluginDir(), c.RegistryDir(), c.CDIDir}
+	if c.Mode.Limits() || c.ModeByLabel {
+		dirs = append(dirs, c.DevicePluginDir)
+	}
+	return dirs
+}

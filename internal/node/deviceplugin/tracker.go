@@ -1,0 +1,219 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
+)
+
+const (
+	// heldInterval is how often the kubelet is asked while limits hold cards, and idleInterval how often otherwise.
+	heldInterval, idleInterval = 2 * time.Second, time.Minute
+	// grace covers the time from an allocation until the kubelet has recorded it, and
+	// that in which a restarted kubelet lists no pods.
+	grace = 10 * time.Second
+)
+
+// tracker keeps the ledger's limits equal to the kubelet's, which never tells a device plugin that a pod has ended.
+//
+// The kubelet's list of pods leaves out init containers, and is empty after a restart. Its
+// checkpoint has neither gap, but keeps the pods that have ended until it is next written.
+// A request for the list makes the kubelet forget those, and any list of devices makes it write.
+type tracker struct {
+	env *node.Env
+	// resend has the lists of devices sent again.
+	resend wake.Signal
+	// recordedPods has the UIDs of the pods with devices at the last look. It is nil if that failed.
+	recordedPods atomic.Pointer[map[string]bool]
+
+	// The rest belongs to run.
+	missingSince map[string]time.Time
+	lastDoubt    []string
+}
+
+// sighting is what one look shows to be in use, by the kubelet's id.
+type sighting struct {
+	at time.Time
+	// listed names the pods. recorded is from the checkpoint.
+	listed   grant.Limits
+	recorded map[string]bool
+	// exact are the classes for which the checkpoint is kept up to date. For the others it is ignored.
+	exact map[api.Class]bool
+	// running are the cards of containers that have not stopped, which a force-deleted pod can still have.
+	running map[string]bool
+	// whole is false if the list or the checkpoint could not be read.
+	whole bool
+}
+
+// restore books what the checkpoint has, since an earlier boot or release has left no ledger.
+func (t *tracker) restore(ctx context.Context) {
+	s := sighting{at: time.Now(), exact: map[api.Class]bool{api.EFA: true, api.RDMA: true, api.Neuron: true}}
+	err := t.readCheckpoint(&s)
+	if err = errors.Join(err, t.book(ctx, s)); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot tell which cards limits hold; will retry")
+	}
+}
+
+func (t *tracker) run(ctx context.Context) {
+	logged := ""
+	for {
+		state, changed := t.env.State(), t.env.Ledger.Changed()
+		s, err := t.look(ctx, state)
+		err = errors.Join(err, t.book(ctx, s))
+		limits, readErr := grant.Read(ctx, t.env.Ledger, (*grant.Ledger).Limits)
+		// A predecessor that is older than the ledger allocates without it.
+		busy := len(limits) > 0 || readErr != nil || state.Predecessor.Limits()
+		if err != nil && busy && ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			klog.FromContext(ctx).Error(err, "Cannot tell which cards limits hold, so none is freed; will retry")
+		}
+		if busy && !wake.Sleep(ctx, heldInterval) || !busy && !t.awaitLimit(ctx, changed) {
+			return
+		}
+	}
+}
+
+// awaitLimit returns when the ledger has a limit or has lost them, or after idleInterval. It reports whether ctx has lasted.
+func (t *tracker) awaitLimit(ctx context.Context, changed <-chan struct{}) bool {
+	for idle := time.After(idleInterval); ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-idle:
+			return true
+		case <-changed:
+		}
+		// Every claim changes the ledger too, and the kubelet needs a moment to record a limit.
+		wake.Sleep(ctx, heldInterval/4)
+		changed = t.env.Ledger.Changed()
+		use, err := grant.Read(ctx, t.env.Ledger, func(l *grant.Ledger) grant.Use { return l.Use(time.Now()) })
+		if err != nil || use.Unknown || len(use.Limits) > 0 {
+			return ctx.Err() == nil
+		}
+	}
+}
+
+func (t *tracker) look(ctx context.Context, state *node.State) (sighting, error) {
+	s := sighting{at: time.Now(), listed: grant.Limits{}, exact: map[api.Class]bool{}, running: map[string]bool{}}
+	for _, class := range api.Classes {
+		s.exact[class] = registers(t.env, state, class)
+	}
+	account, err := kubelet.Ask(ctx, t.env.Files, t.env.KubeletDir)
+	var doubt []string
+	for _, pod := range account.Pods {
+		doubt = append(doubt, pod.GetNamespace()+"/"+pod.GetName())
+		for _, container := range pod.GetContainers() {
+			for _, devices := range container.GetDevices() {
+				for _, id := range ownIDs(t.env, devices.GetResourceName(), devices.GetDeviceIds()) {
+					s.listed[id] = grant.Limit{Namespace: pod.GetNamespace(), Pod: pod.GetName()}
+				}
+			}
+		}
+	}
+	err = errors.Join(err, t.readCheckpoint(&s))
+	s.whole = err == nil
+	containers, _ := t.env.Runtime.Running()
+	for _, c := range containers {
+		for _, h := range limitsOf(c) {
+			s.running[h.Device] = true
+		}
+	}
+
+	// An id that is recorded but not listed is an init container's, or an ended pod's. Asking once for each set of pods tells which.
+	unlisted := slices.DeleteFunc(slices.Collect(maps.Keys(s.recorded)), func(id string) bool { return s.listed[id].Pod != "" })
+	doubt = slices.Sorted(slices.Values(append(doubt, unlisted...)))
+	if len(unlisted) > 0 && !slices.Equal(doubt, t.lastDoubt) {
+		t.resend.Fire()
+	}
+	t.lastDoubt = doubt
+	return s, err
+}
+
+func (t *tracker) readCheckpoint(s *sighting) error {
+	allocations, err := kubelet.ReadAllocations(t.env.DevicePluginDir)
+	if err != nil {
+		t.recordedPods.Store(nil)
+		return err
+	}
+	pods := map[string]bool{}
+	s.recorded = map[string]bool{}
+	for _, a := range allocations {
+		for _, id := range ownIDs(t.env, a.ResourceName, a.IDs()) {
+			pods[a.PodUID] = true
+			if s.exact[t.env.Resources.Class(a.ResourceName)] {
+				s.recorded[id] = true
+			}
+		}
+	}
+	t.recordedPods.Store(&pods)
+	return nil
+}
+
+func (t *tracker) book(ctx context.Context, s sighting) error {
+	return t.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
+		if s.recorded == nil && ledger.Use(s.at).Unknown {
+			return nil // what is lost must not pass for nothing
+		}
+		var limits grant.Limits
+		limits, t.missingSince = reconcile(ledger.Limits(), s, t.missingSince)
+		return ledger.SetLimits(limits)
+	})
+}
+
+// reconcile adds what s shows to the limits, and drops what has been missing for
+// long enough. It also returns since when each id that it keeps has been missing.
+func reconcile(limits grant.Limits, s sighting, missingSince map[string]time.Time) (grant.Limits, map[string]time.Time) {
+	keep := func(id string) grant.Limit {
+		limit, known := limits[id]
+		if !known {
+			limit.Booked = s.at
+		}
+		return limit
+	}
+	for id := range s.recorded {
+		limits[id] = keep(id)
+	}
+	for id, pod := range s.listed {
+		pod.Booked = keep(id).Booked
+		limits[id] = pod
+	}
+	// The checkpoint has every holder from the moment that it is recorded, across restarts too.
+	patience := time.Duration(0)
+	if slices.Contains(slices.Collect(maps.Values(s.exact)), false) {
+		patience = grace
+	}
+	cards, missing := map[string]bool{}, map[string]time.Time{}
+	for id, limit := range limits {
+		card, _ := api.ParseID(id)
+		cards[card] = true
+		if !s.whole || s.recorded[id] || s.listed[id].Pod != "" || s.running[card] {
+			continue
+		}
+		since, known := missingSince[id]
+		if !known {
+			since = s.at
+		}
+		if s.at.Sub(limit.Booked) > grace && s.at.Sub(since) >= patience {
+			delete(limits, id)
+		} else {
+			missing[id] = since
+		}
+	}
+	for card := range s.running {
+		if !cards[card] {
+			limits[card] = keep(card)
+		}
+	}
+	return limits, missing
+}

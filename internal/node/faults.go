@@ -1,0 +1,60 @@
+package node
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/doctor"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
+)
+
+// logRecheck is how often the host's logs are read again while a device is
+// broken: the installer may still be running when the plugin starts.
+const logRecheck = 30 * time.Second
+
+// healthFixes are for the faults that a snapshot does not show.
+var healthFixes = map[string]string{
+	health.Lost:               "Look for the card's errors in `dmesg`; reboot or replace the node.",
+	health.Unresponsive:       doctor.UnresponsiveFix,
+	string(device.Unreadable): doctor.UnresponsiveFix,
+	health.Flapping:           "Check the card and its link; replace the node if this lasts.",
+}
+
+// reportFaults tells the cluster why devices are unhealthy or withheld, and the
+// errors that doctor would find in the host's files, until ctx ends.
+func (p *Plugin) reportFaults(ctx context.Context) error {
+	for {
+		state := p.env.State()
+		p.env.Reporter.Set("rivals", state.Conflicts.Findings(state.Host)...)
+		// A device that is still being probed looks broken.
+		if state.Settled && !state.Host.Settling {
+			p.env.Reporter.Set("hardware", hardwareFaults(state, p.env.Host.FS())...)
+		}
+		var again <-chan time.Time
+		if slices.ContainsFunc(state.Host.Skipped, device.Skipped.Faulty) {
+			again = time.After(logRecheck)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-state.Replaced():
+		case <-again:
+		}
+	}
+}
+
+func hardwareFaults(state *State, host fs.FS) []finding.Finding {
+	faults := slices.Concat(doctor.Hardware(state.Host, doctor.Expectation{}), doctor.Host(host, state.Host))
+	for _, d := range state.Devices {
+		// A device that the scan could not read is among the faults already.
+		skipped := slices.ContainsFunc(state.Host.Skipped, func(s device.Skipped) bool { return s.Name == d.Name })
+		if fix, found := healthFixes[d.Code]; found && !skipped {
+			faults = append(faults, finding.New(finding.Error, d.Code, "%s is unhealthy: %s", d.Name, d.Reason).WithFix(fix))
+		}
+	}
+	return faults
+}

@@ -1,0 +1,135 @@
+package node
+
+import (
+	"context"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/rival"
+)
+
+// inputs are the latest news from each of the node's sources.
+type inputs struct {
+	host  device.Snapshot
+	scans int
+	// probed is the last probe's result.
+	probed            map[string]health.Fault
+	conflicts         rival.Conflicts
+	use               grant.Use
+	mode, predecessor api.Mode
+}
+
+// nextState computes the State and the turns that follow before. It depends on its arguments alone.
+func nextState(in inputs, states []health.State, before turns, now time.Time, delay time.Duration) (*State, turns) {
+	s := &State{Host: in.host, Scans: in.scans, Conflicts: in.conflicts, Mode: in.mode, Predecessor: in.predecessor}
+	for _, state := range states {
+		s.Devices = append(s.Devices, Device{State: state, Conflict: in.conflicts.Reason(state.Device)})
+	}
+	var after turns
+	s.Devices, after = divide(s.Devices, in, before, now, delay)
+	return s, after
+}
+
+// loop owns the State. Sources send it news, and nothing that it does can wait.
+type loop struct {
+	news    chan news
+	stopped chan struct{}
+	current atomic.Pointer[State]
+}
+
+type news struct {
+	apply func(*inputs)
+	// taken is closed once the State shows it.
+	taken chan struct{}
+}
+
+func newLoop() *loop {
+	l := &loop{news: make(chan news), stopped: make(chan struct{})}
+	l.current.Store(&State{replaced: make(chan struct{})})
+	return l
+}
+
+// tell changes the inputs, and returns when the State shows that or the loop has stopped.
+func (l *loop) tell(apply func(*inputs)) {
+	n := news{apply, make(chan struct{})}
+	select {
+	case l.news <- n:
+		<-n.taken
+	case <-l.stopped:
+	}
+}
+
+func (l *loop) run(ctx context.Context, returnDelay time.Duration) {
+	defer close(l.stopped)
+	var (
+		in      inputs
+		tracker health.Tracker
+		current turns
+	)
+	for {
+		var turnEnds <-chan time.Time
+		if end := current.nextEnd(); !end.IsZero() {
+			turnEnds = time.After(time.Until(end))
+		}
+		n := news{taken: make(chan struct{})}
+		select {
+		case <-ctx.Done():
+			return
+		case <-turnEnds:
+		case n = <-l.news:
+			n.apply(&in)
+		}
+		var states []health.State
+		settled, now := false, time.Now()
+		if in.scans > 0 {
+			tracker.Probed(in.probed)
+			states, settled = tracker.Observe(in.host, now)
+		}
+		state, after := nextState(in, states, current, now, returnDelay)
+		state.Settled = settled
+		logTurns(klog.FromContext(ctx), current, after)
+		current = after
+		l.publish(klog.FromContext(ctx), state)
+		close(n.taken)
+	}
+}
+
+// publish replaces the State if next differs from it.
+func (l *loop) publish(logger klog.Logger, next *State) {
+	last := l.current.Load()
+	next.replaced = last.replaced
+	if reflect.DeepEqual(last, next) {
+		return
+	}
+	was := map[string]string{}
+	for _, d := range last.Devices {
+		was[d.Name] = d.Code
+	}
+	for _, d := range next.Devices {
+		if d.Code != was[d.Name] {
+			logger.Info("Device health changed", "device", d.Name, "healthy", d.Healthy(), "reason", d.Reason)
+		}
+	}
+	next.replaced = make(chan struct{})
+	l.current.Store(next)
+	close(last.replaced)
+}
+
+func logTurns(logger klog.Logger, before, after turns) {
+	for class, t := range after {
+		switch t.api {
+		case before[class].api:
+		case "":
+			logger.Info("Cards are idle", "class", class)
+		default:
+			logger.Info("Cards are held", "class", class, "api", t.api)
+		}
+	}
+}

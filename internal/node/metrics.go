@@ -1,0 +1,37 @@
+package node
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/fabricwire/fabricwire/internal/node/metrics"
+)
+
+// holdersTimeout is well within Prometheus's default of 10 s for a scrape.
+const holdersTimeout = 3 * time.Second
+
+// Metrics returns a handler that serves the plugin's Prometheus metrics. A card that is only kept from one API is healthy.
+func (p *Plugin) Metrics() http.Handler {
+	return metrics.Handler(p.env.Host, func() metrics.Reading {
+		reading := metrics.Reading{Holders: map[string][]metrics.Holder{}, Ready: p.Ready() == nil}
+		for _, d := range p.env.State().Devices {
+			reading.Devices = append(reading.Devices, d.Condition())
+		}
+		ctx, cancel := context.WithTimeout(p.supporting.ctx, holdersTimeout)
+		defer cancel()
+		for _, holder := range p.holders(ctx) {
+			pod := metrics.Holder{Namespace: holder.Namespace, Pod: holder.Pod.Name, Claim: holder.Claim}
+			for _, h := range holder.Holdings {
+				// Admin access only watches, and leaves the device free.
+				if !h.Admin {
+					reading.Holders[h.Device] = append(reading.Holders[h.Device], pod)
+				}
+			}
+		}
+		if p.env.NRISocket != "" {
+			reading.NRIConnected = new(p.env.Runtime.Err() == nil)
+		}
+		return reading
+	})
+}

@@ -1,0 +1,226 @@
+package rival
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/host/access"
+	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/host/wake"
+)
+
+const (
+	// calmInterval is for what makes no socket, such as a pod that the kubelet has restored.
+	calmInterval = 30 * time.Second
+	// alertPeriod follows a new socket, which has yet to be listened on and registered.
+	alertPeriod = 10 * time.Second
+	// conflictInterval is shorter, since pods may be waiting for the devices.
+	conflictInterval = time.Second
+	apiTimeout       = 10 * time.Second
+)
+
+// Watcher keeps track of a node's conflicts. Set its fields, call Check once, and
+// then Run it.
+type Watcher struct {
+	Self Self
+	// Node has the node's files; see [Self.Find].
+	Node *nodefs.FS
+	// Listing has the same files, and lists a directory without a walk. Every prepare lists two.
+	Listing  fs.FS
+	NodeName string
+	Pods     corev1client.PodsGetter
+	// Host returns the node's hardware, and a channel that is closed when that may have changed.
+	Host func() (device.Snapshot, <-chan struct{})
+	// Delay is how long a rival must stay away. Its socket is also dead while it
+	// is updated, and while the kubelet restarts.
+	Delay time.Duration
+	// Changed is told the conflicts whenever they differ from the last.
+	Changed func(Conflicts)
+
+	mu        sync.Mutex
+	conflicts Conflicts
+
+	// The rest belongs to Check.
+	lastSeen map[string]time.Time
+	answered bool
+	// verdicts spare the API server a question for each holder at each check.
+	verdicts map[string]verdict
+}
+
+// verdict is what the API server last said of a holder that the kubelet lists.
+type verdict struct {
+	finished bool
+	at       time.Time
+}
+
+// Conflicts returns the result of the last check.
+func (w *Watcher) Conflicts() Conflicts {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.conflicts
+}
+
+// Admit returns why one of the devices must not be handed out now. It tries the
+// sockets again, so a rival that has only just started counts.
+func (w *Watcher) Admit(devices ...device.Device) error {
+	now := w.Conflicts()
+	started, _ := w.Self.find(w.Listing, w.Node)
+	now.Rivals = append(started, now.Rivals...)
+	for _, d := range devices {
+		if reason := now.Reason(d); reason != "" {
+			return fmt.Errorf("device %s is withheld, because %s", d.Name, reason)
+		}
+	}
+	return nil
+}
+
+// Run checks until ctx ends.
+func (w *Watcher) Run(ctx context.Context) error {
+	var (
+		socketChanged wake.Signal
+		alertUntil    = time.Now().Add(alertPeriod)
+		calm          = calmInterval
+	)
+	err := dirwatch.Start(ctx, append([]string{w.Self.KubeletDir}, w.Self.socketDirs()...), func(event dirwatch.Event) {
+		// The kubelet keeps its checkpoints there too.
+		name := path.Base(event.Path)
+		checkpoint := strings.HasPrefix(name, ".") || strings.Contains(name, "checkpoint") || strings.HasSuffix(name, "_state")
+		if event.Path == "" || !checkpoint {
+			socketChanged.Fire()
+		}
+	})
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot watch for other allocators' sockets; polling instead")
+		calm = alertPeriod / 2
+	}
+	host, changed := w.Host()
+	for appeared := socketChanged.Wait(); ; {
+		interval := conflictInterval
+		if time.Now().After(alertUntil) && len(w.Conflicts().Findings(host)) == 0 {
+			interval = calm
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-appeared:
+			alertUntil = time.Now().Add(alertPeriod)
+		case <-time.After(interval):
+		}
+		appeared = socketChanged.Wait()
+		host, changed = w.Host()
+		w.Check(ctx)
+	}
+}
+
+// Check looks at the node once.
+func (w *Watcher) Check(ctx context.Context) {
+	before := w.Conflicts()
+	host, _ := w.Host()
+	var now Conflicts
+	var err error
+	if now.Rivals, err = w.Self.find(w.Listing, w.Node); err != nil {
+		now.Unknown = fmt.Sprintf("another allocator cannot be ruled out: %v", access.Explain(err))
+	}
+	asked, err := w.Self.Ask(ctx, w.Node, host)
+	switch {
+	case ctx.Err() != nil:
+		return
+	case err == nil:
+		w.answered = true
+		asked.Holders = w.holding(ctx, before.Holders, asked.Holders)
+	case w.answered:
+		// Nothing is allocated while the kubelet is away, and nothing is known to be freed.
+		asked.Holders = before.Holders
+	case !errors.Is(err, fs.ErrNotExist):
+		// A kubelet leaves its socket behind, so none has run where there is none.
+		now.Unknown = fmt.Sprintf("the kubelet has not said which devices are in use: %v", access.Explain(err))
+	}
+	now = now.Add(asked)
+	now.Rivals = w.lingering(before.Rivals, now.Rivals)
+
+	if reflect.DeepEqual(before, now) {
+		return
+	}
+	w.mu.Lock()
+	w.conflicts = now
+	w.mu.Unlock()
+	klog.FromContext(ctx).Info("Other allocators changed", "running", now.Rivals, "holders", now.Holders, "unknown", now.Unknown)
+	w.Changed(now)
+}
+
+// lingering adds the rivals that have been gone for less than the delay.
+func (w *Watcher) lingering(before, live []Rival) []Rival {
+	if w.lastSeen == nil {
+		w.lastSeen = map[string]time.Time{}
+	}
+	for _, r := range live {
+		w.lastSeen[r.Name] = time.Now()
+	}
+	for _, r := range before {
+		if time.Since(w.lastSeen[r.Name]) < w.Delay && !slices.ContainsFunc(live, func(l Rival) bool { return l.Name == r.Name }) {
+			live = append(live, r)
+		}
+	}
+	return live
+}
+
+// holding corrects the kubelet's list, which errs both ways. A kubelet that has
+// just restarted lists no pods. And one that cannot unprepare a claim, because
+// its driver has been uninstalled, lists the pod for ever.
+func (w *Watcher) holding(ctx context.Context, before, listed []Holder) []Holder {
+	var holders []Holder
+	verdicts := map[string]verdict{}
+	for _, h := range listed {
+		key := h.Namespace + "/" + h.Pod + "/" + h.Driver
+		v := w.verdicts[key]
+		if h.Driver != "" && time.Since(v.at) >= w.Delay {
+			v = verdict{w.finished(ctx, h), time.Now()}
+		}
+		if verdicts[key] = v; !v.finished {
+			holders = append(holders, h)
+		}
+	}
+	w.verdicts = verdicts
+	for _, h := range before {
+		if !slices.ContainsFunc(listed, func(l Holder) bool { return l.Namespace == h.Namespace && l.Pod == h.Pod }) && !w.finished(ctx, h) {
+			holders = append(holders, h)
+		}
+	}
+	slices.SortFunc(holders, compareHolders)
+	return holders
+}
+
+// finished reports whether the API server says that the pod is done with its devices.
+func (w *Watcher) finished(ctx context.Context, h Holder) bool {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	pod, err := w.Pods.Pods(h.Namespace).Get(ctx, h.Pod, metav1.GetOptions{})
+	if err != nil {
+		return apierrors.IsNotFound(err)
+	}
+	if pod.Spec.NodeName != w.NodeName || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return true
+	}
+	running := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
+		func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+	// After a reboot, a pod waits for whichever driver has the name to prepare its claim again.
+	waitsForUs := h.Driver == w.Self.Driver
+	return !running && (pod.DeletionTimestamp != nil || waitsForUs)
+}

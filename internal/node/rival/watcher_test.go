@@ -1,0 +1,204 @@
+package rival
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	fakecorev1 "k8s.io/client-go/kubernetes/typed/core/v1/fake"
+	clienttesting "k8s.io/client-go/testing"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
+	"github.com/fabricwire/fabricwire/internal/testkit"
+)
+
+const efa = "vpc.amazonaws.com/efa"
+
+var up = []device.Port{{State: "ACTIVE"}}
+
+var host = device.Snapshot{Devices: []device.Device{
+	{Name: "pci-a", Type: device.EFA, IBName: "rdmap1s0", Ports: up},
+	{Name: "pci-b", Type: device.EFA, IBName: "rdmap11s0", Ports: up},
+	{Name: "pci-c", Type: device.RoCE, IBName: "mlx5_0", Netdev: "eth1", Ports: up, PCI: device.PCI{Address: "0000:0c:00.0"}},
+	{Name: "neuron0", Type: device.Neuron},
+}}
+
+const everything = "pci-a pci-b pci-c neuron0"
+
+// rig is a node with one pod, whose kubelet says what the test tells it to.
+type rig struct {
+	podresources.UnimplementedPodResourcesListerServer
+	*Watcher
+	t    *testing.T
+	root string
+
+	answers sync.Mutex
+	offered []*podresources.ContainerDevices
+	held    *podresources.ContainerResources
+	failure error
+}
+
+func (r *rig) GetAllocatableResources(context.Context, *podresources.AllocatableResourcesRequest) (*podresources.AllocatableResourcesResponse, error) {
+	r.answers.Lock()
+	defer r.answers.Unlock()
+	return &podresources.AllocatableResourcesResponse{Devices: r.offered}, r.failure
+}
+
+func (r *rig) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
+	r.answers.Lock()
+	defer r.answers.Unlock()
+	if r.held == nil {
+		return &podresources.ListPodResourcesResponse{}, nil
+	}
+	return &podresources.ListPodResourcesResponse{PodResources: []*podresources.PodResources{
+		{Namespace: "ml", Name: "job", Containers: []*podresources.ContainerResources{r.held}},
+	}}, nil
+}
+
+func newRig(t *testing.T, self Self) *rig {
+	r := &rig{t: t, root: t.TempDir()}
+	node, err := nodefs.Open(r.root)
+	testkit.Must(t, err)
+	client := &fakecorev1.FakeCoreV1{Fake: &clienttesting.Fake{}}
+	client.AddReactor("*", "*", clienttesting.ObjectReaction(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())))
+	_, err = client.Pods("ml").Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: corev1.PodSpec{NodeName: "node"},
+		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}},
+	}, metav1.CreateOptions{})
+	testkit.Must(t, err)
+	self.KubeletDir, self.Resources = "/k", api.Defaults()
+	r.Watcher = &Watcher{
+		Self: self, Node: node, Listing: os.DirFS(r.root), NodeName: "node", Pods: client,
+		Host: func() (device.Snapshot, <-chan struct{}) { return host, nil }, Changed: func(Conflicts) {},
+	}
+	server := grpc.NewServer()
+	podresources.RegisterPodResourcesListerServer(server, r)
+	listener := r.listen(kubelet.PodResourcesSocket(self.KubeletDir))
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return r
+}
+
+func (r *rig) listen(socket string) net.Listener {
+	testkit.Must(r.t, os.MkdirAll(filepath.Dir(r.root+socket), 0o755))
+	r.t.Chdir(filepath.Dir(r.root + socket)) // the whole path is too long for an address
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Base(socket)})
+	testkit.Must(r.t, err)
+	listener.SetUnlinkOnClose(false)
+	return listener
+}
+
+// withholds changes what the kubelet says, checks, and compares the withheld devices.
+func (r *rig) withholds(when, want string, change func()) {
+	r.t.Helper()
+	r.answers.Lock()
+	change()
+	r.answers.Unlock()
+	r.Check(r.t.Context())
+	var got []string
+	for _, d := range host.Devices {
+		if r.Conflicts().Reason(d) != "" {
+			got = append(got, d.Name)
+		}
+	}
+	if findings := r.Conflicts().Findings(host); strings.Join(got, " ") != want || (len(findings) == 0) != (want == "") {
+		r.t.Errorf("%s: withheld %q, want %q; the findings are %v", when, got, want, findings)
+	}
+}
+
+func ids(resource string, ids ...string) *podresources.ContainerResources {
+	return &podresources.ContainerResources{Devices: []*podresources.ContainerDevices{{ResourceName: resource, DeviceIds: ids}}}
+}
+
+func claim(driver, name, cdiName string) *podresources.ContainerResources {
+	return &podresources.ContainerResources{DynamicResources: []*podresources.DynamicResource{{ClaimResources: []*podresources.ClaimResource{
+		{DriverName: driver, DeviceName: name, CdiDevices: []*podresources.CDIDevice{{Name: cdiName}}},
+	}}}}
+}
+
+var (
+	usual    = Self{Driver: "fabricwire.io", Shares: 2}
+	asDRANET = Self{Driver: "dra.net", Prepared: func(string, string) bool { return false }}
+)
+
+func TestPodKeepsWhatItHasFromAnotherAllocator(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		self Self
+		held *podresources.ContainerResources
+		want string
+	}{
+		{"by verbs name", usual, ids(efa, "rdmap1s0"), "pci-a"},
+		{"under the plugin's own resource name", usual, ids(efa, "rdmap11s0"), "pci-b"},
+		{"by a name that the card has lost", usual, ids(efa, "efa_0"), "pci-a pci-b"},
+		{"by address, under any resource", usual, ids("example.com/vf", "0000:0c:00.0"), "pci-c"},
+		{"a GPU", usual, ids("nvidia.com/gpu", "GPU-1"), ""},
+		{"a Neuron core", usual, ids("aws.amazon.com/neuroncore", "3"), "neuron0"},
+		{"a Neuron claim", usual, claim("neuron.aws.com", "neuron-device-0", ""), "neuron0"},
+		{"the plugin's own", usual, ids(efa, "pci-a", "pci-b::2", "pci-vanished"), ""},
+		{"a share that is no longer offered", usual, ids(efa, "pci-b::3"), "pci-b"},
+		{"the driver's own", usual, claim("fabricwire.io", "pci-a", ""), ""},
+		{"DRANET's, by netdev", usual, claim("dra.net", "eth1", ""), "pci-c"},
+		{"DRANET's plain NIC", usual, claim("dra.net", "pci-ena", ""), ""},
+		{"DRANET's, under its name", asDRANET, claim("dra.net", "pci-a", ""), "pci-a"},
+		{"the driver's own from before a reboot", asDRANET, claim("dra.net", "pci-a", "dra.net/claim=u_r_pci-a"), ""},
+	} {
+		r := newRig(t, c.self)
+		r.withholds(c.name, c.want, func() { r.held = c.held })
+	}
+}
+
+func TestPluginIsKnownByWhatItOffers(t *testing.T) {
+	r := newRig(t, usual)
+	r.withholds("own devices", "", func() { r.offered = ids(efa, "pci-a", "pci-b::2").GetDevices() })
+	r.withholds("Neuron cores", "neuron0", func() { r.offered = ids("aws.amazon.com/neuroncore", "0").GetDevices() })
+	r.withholds("another plugin's EFAs", "pci-a pci-b", func() { r.offered = ids(efa, "rdmap1s0").GetDevices() })
+}
+
+func TestRestartingKubeletFreesNothing(t *testing.T) {
+	r := newRig(t, usual)
+	r.withholds("before its first answer", everything, func() { r.failure = errors.New("away") })
+	r.withholds("running", "pci-a", func() { r.failure, r.held = nil, ids(efa, "rdmap1s0") })
+	r.withholds("away", "pci-a", func() { r.failure = errors.New("away") })
+	r.withholds("back, with no pods yet", "pci-a", func() { r.failure, r.held = nil, nil })
+	r.withholds("the pod is gone", "", func() { testkit.Must(t, r.Pods.Pods("ml").Delete(t.Context(), "job", metav1.DeleteOptions{})) })
+}
+
+func TestRivalMustStayAwayForTheDelay(t *testing.T) {
+	r := newRig(t, usual)
+	r.Delay = time.Hour
+	listener := r.listen(DevicePluginDir + "/aws-efa-device-plugin.sock")
+	r.withholds("listening", "pci-a pci-b", func() {})
+	r.withholds("just gone", "pci-a pci-b", func() { _ = listener.Close() })
+	r.withholds("long gone", "", func() { r.Delay = 0 })
+}
+
+func TestOwnSocketsAreNoRivalsAndTellWhatTheyServe(t *testing.T) {
+	r := newRig(t, usual)
+	mode := func() api.Mode { return ModeOf(r.Self.OwnSockets(r.Node)) }
+	before := mode()
+	plugin := r.listen(DevicePluginDir + "/fabricwire-efa-abcdefgh.sock")
+	one := mode()
+	r.withholds("both APIs", "", func() { r.listen("/k/plugins_registry/fabricwire.io-1a2b3c4d-reg.sock") })
+	two := mode()
+	testkit.Must(t, plugin.Close())
+	if got := []api.Mode{before, one, two, mode()}; !slices.Equal(got, []api.Mode{"", api.DevicePlugin, api.Both, api.DRA}) {
+		t.Errorf("got %q", got)
+	}
+	r.withholds("under its other name", everything, func() { r.listen("/k/plugins_registry/dra.net-1a2b3c4d-reg.sock") })
+}

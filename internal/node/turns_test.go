@@ -1,0 +1,74 @@
+package node
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/health"
+)
+
+// moment has a letter for each of three EFAs and an InfiniBand card.
+type moment struct {
+	second int
+	// held is by a Claim, a Limit, a limit through DRA (X), or nobody.
+	held string
+	// offered is through Both APIs, only to Claims, only to Limits, or not at all.
+	offered string
+}
+
+func useOf(held string) grant.Use {
+	use := grant.Use{Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]string{}, Unknown: strings.Contains(held, "?")}
+	for i, holder := range held {
+		switch card := string(rune('a' + i)); holder {
+		case 'C', 'X':
+			use.Claims[card], use.LimitsViaDRA[card] = "ml/claim", holder == 'X'
+		case 'L':
+			use.Limits[card] = []string{card}
+		}
+	}
+	return use
+}
+
+func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
+	var states []health.State
+	for i, kind := range []device.Type{device.EFA, device.EFA, device.EFA, device.InfiniBand} {
+		states = append(states, health.State{Device: device.Device{Name: string(rune('a' + i)), Type: kind}})
+	}
+	for name, c := range map[string]struct {
+		mode    api.Mode
+		moments []moment
+	}{
+		"claims, limits and back": {api.Both, []moment{
+			{0, "----", "BBBB"}, {1, "C---", "CCCB"}, {99, "-C--", "CCCB"}, {100, "----", "CCCB"}, {114, "----", "CCCB"}, {115, "----", "BBBB"},
+			{116, "L--C", "LLLC"}, {117, "---C", "LLLC"}, {132, "---C", "BBBC"},
+		}},
+		"a holder in the pause":       {api.Both, []moment{{0, "C---", "CCCB"}, {1, "----", "CCCB"}, {10, "C---", "CCCB"}, {20, "----", "CCCB"}, {34, "----", "CCCB"}}},
+		"a limit that slipped in":     {api.Both, []moment{{0, "C---", "CCCB"}, {1, "CL--", "C-CB"}, {2, "-L--", "LLLB"}}},
+		"a claim that slipped in":     {api.Both, []moment{{0, "L---", "LLLB"}, {1, "LC--", "L-LB"}, {2, "-C--", "CCCB"}}},
+		"a limit through DRA":         {api.Both, []moment{{0, "L---", "LLLB"}, {1, "LX--", "-CCB"}}},
+		"an unreadable ledger":        {api.Both, []moment{{0, "?---", "CCCC"}}},
+		"pinned to claims":            {api.DRA, []moment{{0, "----", "CCCC"}, {1, "L---", "-CCC"}, {2, "----", "CCCC"}}},
+		"pinned to limits":            {api.DevicePlugin, []moment{{0, "C---", "-LLL"}, {1, "----", "LLLL"}}},
+		"pinned, beside an old limit": {api.DevicePlugin, []moment{{0, "X---", "---L"}, {1, "----", "LLLL"}}},
+	} {
+		var current turns
+		for _, m := range c.moments {
+			var state *State
+			state, current = nextState(inputs{mode: c.mode, use: useOf(m.held)}, states, current, time.Unix(int64(m.second), 0), ReturnDelay)
+			got := ""
+			for _, d := range state.Devices {
+				got += map[[2]bool]string{{true, true}: "B", {true, false}: "C", {false, true}: "L", {false, false}: "-"}[[2]bool{d.NoClaims == "" && c.mode.Claims(), d.NoLimits == ""}]
+				if !d.Condition().Healthy() {
+					t.Errorf("%s: at %d s %s counts as unhealthy", name, m.second, d.Name)
+				}
+			}
+			if got != m.offered {
+				t.Errorf("%s: at %d s with %s: got %s, want %s", name, m.second, m.held, got, m.offered)
+			}
+		}
+	}
+}
