@@ -238,6 +238,7 @@ spec:
       app.kubernetes.io/name: fabricwire
       app.kubernetes.io/instance: "fabricwire"
       app.kubernetes.io/component: node
+      # A selector cannot change, so an upgrade without this label would be refused.
       fabricwire.io/nodes: default
   updateStrategy:
     rollingUpdate:
@@ -305,7 +306,7 @@ spec:
             - {name: FABRICWIRE_ROOT, value: /host}
             - {name: FABRICWIRE_DRIVER_NAME, value: "fabricwire.io"}
             - {name: FABRICWIRE_KUBELET_DIR, value: "/var/lib/kubelet"}
-            - {name: FABRICWIRE_API, value: "dra"}
+            - {name: FABRICWIRE_API, value: "both"}
             - {name: FABRICWIRE_RESOURCES, value: "efa=vpc.amazonaws.com/efa,rdma=rdma/hca"}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: "/var/lib/kubelet/device-plugins"}
             - {name: FABRICWIRE_CDI_DIR, value: "/var/run/cdi"}
@@ -350,8 +351,8 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
-            # These two show other allocators, and the pods that hold their devices.
-            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins", readOnly: true}
+            # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
+            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
             - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: cdi, mountPath: "/var/run/cdi"}
             - {name: nri, mountPath: "/var/run/nri"}
@@ -481,8 +482,13 @@ metadata:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
+  # fabricwire status reads these.
+  annotations:
+    fabricwire.io/api: both
+    fabricwire.io/api-by-node-label: "false"
+    fabricwire.io/shares: "1"
+    fabricwire.io/resource-name: "vpc.amazonaws.com/efa"
 spec:
-  extendedResourceName: "vpc.amazonaws.com/efa"
   selectors:
     - cel:
         expression: >-
@@ -498,8 +504,13 @@ metadata:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
     app.kubernetes.io/version: "0.1.0"
+  # fabricwire status reads these.
+  annotations:
+    fabricwire.io/api: both
+    fabricwire.io/api-by-node-label: "false"
+    fabricwire.io/shares: "1"
+    fabricwire.io/resource-name: "rdma/hca"
 spec:
-  extendedResourceName: "rdma/hca"
   selectors:
     - cel:
         expression: >-

@@ -124,10 +124,14 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 		paths, args []string
 	}{
 		{
-			paths: []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi", "/var/run/nri"},
+			paths: []string{
+				"/var/lib/kubelet/device-plugins", "/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry",
+				"/var/run/cdi", "/var/run/nri",
+			},
+			args: []string{"--api=both"},
 		},
 		{
-			values: `{driverName: dra.net, paths: {kubelet: "/k0s: #1/", cdi: /etc/cdi, nriSocket: /run/k0s/nri.sock}}`,
+			values: `{api: dra, driverName: dra.net, paths: {kubelet: "/k0s: #1/", cdi: /etc/cdi, nriSocket: /run/k0s/nri.sock}}`,
 			paths:  []string{"/etc/cdi", "/k0s: #1/plugins/dra.net", "/k0s: #1/plugins_registry", "/run/k0s"},
 			args:   []string{"--kubelet-dir=/k0s: #1", "--cdi-dir=/etc/cdi", "--nri-socket=/run/k0s/nri.sock", "--driver-name=dra.net"},
 		},
@@ -138,7 +142,7 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 				`--resource-config=efa={"apiVersion":"fabricwire.io/v1alpha1","kind":"DeviceConfig","memlock":"1048576"}`},
 		},
 		{
-			values: `{memlock: 68719476736, paths: {nriSocket: ""}}`,
+			values: `{api: dra, memlock: 68719476736, paths: {nriSocket: ""}}`,
 			paths:  []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
 			args:   []string{"--nri-socket=", "--memlock=68719476736"},
 		},
@@ -195,6 +199,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`memlok: 1Mi`:   "memlok",
 		`memlock: lots`: "/memlock",
 		`deviceClasses: {efa: {extendedResourceName: rdma/hca}}`: "same extendedResourceName",
+		`api: all`: "/api",
+		`{api: device-plugin, ` + noResourceNames + `}`: "nothing to offer",
 		`inject: both`:                                              "/inject",
 		`paths: {kubelet: var/lib}`:                                 "/paths/kubelet",
 		`{inject: nri, paths: {nriSocket: ""}}`:                     "paths.nriSocket",

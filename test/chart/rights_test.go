@@ -35,6 +35,7 @@ func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 		always  = []string{"get pods", "list pods", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices"}
 		nri     = []string{"watch pods"}
 		publish = []string{"get nodes", "watch resourceslices", "create resourceslices", "update resourceslices"}
+		label   = []string{"list nodes", "watch nodes"}
 		status  = []string{"update resourceclaims/status", "associated-node:update resourceclaims/driver"}
 	)
 	for values, want := range map[string][]string{
@@ -42,7 +43,9 @@ func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 		"claimStatus: false":     slices.Concat(always, nri, publish),
 		`paths: {nriSocket: ""}`: slices.Concat(always, publish, status),
 		"api: device-plugin":     slices.Concat(always, nri),
-		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, nri, publish, status),
+		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, nri, publish, status, label),
+		"apiByNodeLabel: true":                       slices.Concat(always, nri, publish, status, label),
+		"api: dra":                                   slices.Concat(always, nri, publish, status),
 	} {
 		out, err := render(t, values, "--set=controller.enabled=false")
 		if err != nil {

@@ -13,9 +13,11 @@ imagePullSecrets: []
 # The name of the DRA driver in ResourceSlices and claims.
 driverName: fabricwire.io
 
-# The kubelet API through which nodes offer devices: dra, or device-plugin for resource limits alone.
-api: dra
-# Adds a DaemonSet that serves the other API on the nodes whose label fabricwire.io/api names it.
+# How nodes offer devices. both serves claims through DRA and resource limits through the device plugin API, one kind
+# at a time for each class of a node's cards. dra serves claims and limits through DRA. device-plugin serves limits alone.
+api: both
+# Lets a node's label fabricwire.io/api (both, dra or device-plugin) take the place of api there, without a restart.
+# A node labelled dra serves limits only if api is dra too.
 apiByNodeLabel: false
 
 # How long another allocator must have been gone from a node before its devices are offered.
@@ -28,7 +30,7 @@ inject: cdi
 # or inherit for the limit that the runtime gives.
 memlock: unlimited
 
-# How many claims may hold one card at once. Sharing gives no isolation. Neuron devices are never shared.
+# How many claims or containers may hold one card at once. Sharing gives no isolation. Neuron devices are never shared.
 shares: 1
 
 # Writes each prepared device's verbs name, node and PCI address into its claim's status.
@@ -75,13 +77,13 @@ monitoring:
   # Added to the PodMonitor, the rule and the dashboard, for the selectors of Prometheus and Grafana.
   labels: {}
 
-# In each class's config, memlock and mountProfiles are what its claims get, and the most that they may ask for.
+# In each class's config, memlock and mountProfiles are what its holders get, and the most that a claim may ask for.
 deviceClasses:
   # The EFAs, as the class efa.fabricwire.io.
   efa:
     enabled: true
     config: {}
-    # Pods may ask for this resource instead of naming a claim, under either API. Empty turns that off.
+    # Pods may set a limit on this resource instead of naming a claim. Empty turns that off.
     extendedResourceName: vpc.amazonaws.com/efa
   # The EFAs again, as the class efa.networking.k8s.aws and with the dra.net/* attributes of AWS's DRA driver.
   aws:
@@ -91,7 +93,7 @@ deviceClasses:
   rdma:
     enabled: true
     config: {}
-    # Pods may ask for this resource instead of naming a claim. Empty turns that off.
+    # Pods may set a limit on this resource instead of naming a claim. Empty turns that off.
     extendedResourceName: rdma/hca
   # The rdma devices together with their umad nodes, which can manage the fabric.
   umad:
@@ -103,7 +105,7 @@ deviceClasses:
   neuron:
     enabled: false
     config: {}
-    # Pods may ask for this resource instead of naming a claim. Empty turns that off.
+    # Pods may set a limit on this resource instead of naming a claim. Empty turns that off.
     extendedResourceName: aws.amazon.com/neuron
 
 admissionPolicy:

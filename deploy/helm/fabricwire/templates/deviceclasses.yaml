@@ -17,9 +17,18 @@ metadata:
   name: {{ eq $name "aws" | ternary "efa.networking.k8s.aws" (print $name ".fabricwire.io") }}
   labels:
     {{- include "fabricwire.labels" $ | nindent 4 }}
+  # fabricwire status reads these.
+  annotations:
+    fabricwire.io/api: {{ $.Values.api }}
+    fabricwire.io/api-by-node-label: {{ $.Values.apiByNodeLabel | default false | quote }}
+    fabricwire.io/shares: {{ eq $name "neuron" | ternary 1 (max 1 $.Values.shares) | quote }}
+    {{- with $class.extendedResourceName }}
+    fabricwire.io/resource-name: {{ quote . }}
+    {{- end }}
 spec:
-  {{- with $class.extendedResourceName }}
-  extendedResourceName: {{ quote . }}
+  {{- /* With this field the scheduler serves a limit through DRA on every node whose allocatable is 0. */}}
+  {{- if and $class.extendedResourceName (eq $.Values.api "dra") }}
+  extendedResourceName: {{ quote $class.extendedResourceName }}
   {{- end }}
   selectors:
     - cel:

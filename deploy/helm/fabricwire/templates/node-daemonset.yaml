@@ -8,14 +8,10 @@
 {{- range .Values.hostViews.files }}{{ $views = append $views (dict "path" (clean .) "type" "FileOrCreate") }}{{ end }}
 {{- range .Values.hostViews.directories }}{{ $views = append $views (dict "path" (clean .) "type" "DirectoryOrCreate") }}{{ end }}
 {{- end }}
-{{- range $api := include "fabricwire.apis" . | fromYamlArray }}
-{{- $labelled := ne $api $.Values.api }}
-{{- with $ }}
----
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "fabricwire.fullname" . }}-node{{ if $labelled }}-alt{{ end }}
+  name: {{ include "fabricwire.fullname" . }}-node
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "fabricwire.labels" . | nindent 4 }}
@@ -25,7 +21,8 @@ spec:
     matchLabels:
       {{- include "fabricwire.selectorLabels" . | nindent 6 }}
       app.kubernetes.io/component: node
-      fabricwire.io/nodes: {{ ternary "labelled" "default" $labelled }}
+      # A selector cannot change, so an upgrade without this label would be refused.
+      fabricwire.io/nodes: default
   updateStrategy:
     {{- if eq $node.updateStrategy.type "OnDelete" }}
     type: OnDelete
@@ -37,7 +34,7 @@ spec:
       labels:
         {{- include "fabricwire.labels" . | nindent 8 }}
         app.kubernetes.io/component: node
-        fabricwire.io/nodes: {{ ternary "labelled" "default" $labelled }}
+        fabricwire.io/nodes: default
         {{- with $node.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -55,11 +52,11 @@ spec:
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with merge (ternary (dict "fabricwire.io/api" $api) dict $labelled) ($node.nodeSelector | default dict) }}
+      {{- with $node.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with ternary $node.affinity (include "fabricwire.defaultAffinity" . | fromYaml) $labelled }}
+      {{- with $node.affinity }}
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -106,7 +103,7 @@ spec:
             - {name: FABRICWIRE_ROOT, value: /host}
             - {name: FABRICWIRE_DRIVER_NAME, value: {{ quote .Values.driverName }}}
             - {name: FABRICWIRE_KUBELET_DIR, value: {{ clean .Values.paths.kubelet | quote }}}
-            - {name: FABRICWIRE_API, value: {{ quote $api }}}
+            - {name: FABRICWIRE_API, value: {{ quote .Values.api }}}
             - {name: FABRICWIRE_RESOURCES, value: {{ include "fabricwire.resourceList" . | quote }}}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: {{ clean .Values.paths.devicePlugins | quote }}}
             {{- if ((.Values.deviceClasses).neuron).enabled }}
@@ -150,8 +147,8 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
-            # These two show other allocators, and the pods that hold their devices.
-            - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}{{ if eq $api "dra" }}, readOnly: true{{ end }}}
+            # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
+            - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}{{ if not (include "fabricwire.servesLimits" .) }}, readOnly: true{{ end }}}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, readOnly: true}
             {{- range $name, $path := $directories }}
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
@@ -179,5 +176,3 @@ spec:
         - name: view-{{ $i }}
           hostPath: {path: {{ quote $view.path }}, type: {{ $view.type }}}
         {{- end }}
-{{- end }}
-{{- end }}

@@ -19,9 +19,12 @@ rules:
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
   # A slice is owned by its Node, whose label also says how many devices to expect.
+  {{- if .Values.apiByNodeLabel }}
+  # list and watch follow its label fabricwire.io/api.
+  {{- end }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get{{ if .Values.apiByNodeLabel }}, list, watch{{ end }}]
   {{- else }}
   # A node that served claims before withdraws its slices, and lets those claims' pods finish.
   - apiGroups: [resource.k8s.io]
