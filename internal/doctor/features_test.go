@@ -37,7 +37,7 @@ var configScenarios = []scenario{
 		name: "CDI off, with BOM, CRLF and comments", want: []string{"error cdi-disabled"},
 		files: files{containerd: "\ufeff" + strings.ReplaceAll("# enable_cdi = true\n"+v3+cri3+"enable_cdi = false # for now\n", "\n", "\r\n")},
 	},
-	{name: "CDI off, in UTF-16", files: files{containerd: inUTF16(v3 + cri3 + "enable_cdi = false\n")}, want: []string{"error cdi-disabled"}},
+	{name: "UTF-16 is no TOML", files: files{containerd: inUTF16(v3)}, want: []string{"warning runtime-config-invalid"}},
 	{name: "CDI off by a dotted key", files: files{containerd: v3 + `plugins."io.containerd.cri.v1.runtime".enable_cdi = false`}, want: []string{"error cdi-disabled"}},
 	{name: "containerd 2.4 has no CDI switch", files: files{containerd: v3 + cri3 + "enable_cdi = false\n"}, setup: runs("containerd://2.4.2")},
 	{name: "CDI off under NRI injection", files: files{containerd: v3 + cri3 + "enable_cdi = false\n"}, setup: viaNRI},

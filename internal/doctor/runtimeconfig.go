@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -85,7 +86,8 @@ func (e *configError) Error() string { return fmt.Sprintf("/%s:%d is not valid",
 func parseRuntimeFile(name string, data []byte) (runtimeFile, error) {
 	file := runtimeFile{name: name}
 	err := toml.NewDecoder(textfile.NewReader(bytes.NewReader(data))).Decode(&file)
-	if err == nil {
+	// TOML must be UTF-8, so a runtime refuses a file in UTF-16 however sound its text is.
+	if err == nil && utf8.Valid(data) {
 		return file, nil
 	}
 	line := 1
