@@ -56,7 +56,7 @@ func Run(fsys fs.FS, process Process, needs Needs) Report {
 	c := &container{fsys: fsys, process: process}
 	findings := c.survey()
 	limit, memlock := c.memlock(needs.Memlock)
-	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), memlock,
+	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), c.alignment(), memlock,
 		c.libraries(), c.environment(), c.hugePages(), c.sharedMemory())
 	for i, f := range findings {
 		if slices.Contains(needs.Ignore, f.Code) {

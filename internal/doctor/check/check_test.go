@@ -26,6 +26,7 @@ const (
 
 // pod is a container that holds the machine's first device.
 type pod struct {
+	machine         simulate.Machine
 	files           fstest.MapFS
 	errnos          map[string]error
 	env             map[string]string
@@ -56,7 +57,7 @@ func newPod(t *testing.T, name string) *pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &pod{files: machine.FS(), errnos: map[string]error{}, env: map[string]string{}, soft: unix.RLIM_INFINITY, hard: unix.RLIM_INFINITY, shm: 1 << 30}
+	p := &pod{machine: machine, files: machine.FS(), errnos: map[string]error{}, env: map[string]string{}, soft: unix.RLIM_INFINITY, hard: unix.RLIM_INFINITY, shm: 1 << 30}
 	p.remove("dev/infiniband")
 	p.write("dev/infiniband/uverbs0", "231:192")
 	kind := "efa"
@@ -171,6 +172,9 @@ func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
 	var wanted []string
 	for _, c := range cases {
 		wanted = slices.Concat(wanted, c.want)
+	}
+	for _, c := range alignmentCases {
+		wanted = append(wanted, c.want)
 	}
 	findingtest.Documented(t, "Findings of check", wanted, "libnccl-net")
 }
