@@ -20,7 +20,7 @@ var installerLogs = []string{"var/log/cloud-init-output.log", "var/log/cloud-ini
 // logMark is a phrase that matters in a log. Only the phrase is ever quoted,
 // never its line: user data run under `set -x` leaves secrets in these logs.
 type logMark struct {
-	// hint is in every match, in lower case. It spares most lines the pattern.
+	// hint is lower-case text that every match contains. The pattern is tried only on lines that have it.
 	hint    string
 	pattern *regexp.Regexp
 	// cause and fix are set for a phrase that explains a failure.

@@ -123,7 +123,7 @@ func SecurityGroups(groups []SecurityGroup) []finding.Finding {
 			both = append(both, g.ID)
 		}
 	}
-	// The group to mend is the one that is half right.
+	// The fix names a group that already allows itself in one direction, if there is one.
 	candidate := slices.Concat(in, out, all)[0]
 	missing := func(code, what string) finding.Finding {
 		return finding.New(finding.Error, code, "no rule of %s allows all traffic %s", strings.Join(all, ", "), what).

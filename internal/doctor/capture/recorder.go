@@ -64,7 +64,7 @@ func standIn(step nodefs.Step) entry {
 	case mode&fs.ModeCharDevice != 0 && hasNumbers:
 		return entry{data: fmt.Appendf(nil, "%d:%d\n", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))}
 	case mode.IsDir(), !mode.IsRegular() && strings.HasPrefix(step.Name, "dev/"):
-		// In dev a file would pass for a node.
+		// Under dev a regular file would be taken for a device node, so a directory stands in.
 		return entry{dir: true}
 	}
 	return entry{}
@@ -81,7 +81,7 @@ func insideLink(name, target string) string {
 	return strings.Repeat("../", strings.Count(name, "/")) + nodefs.Name(target)
 }
 
-// failed records err, if it is worth it, and returns it as a replay would.
+// failed records err unless the file is only missing, and returns it as a replay would.
 func (r *recorder) failed(name string, err error, lookup bool) error {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
