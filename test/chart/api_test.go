@@ -2,15 +2,18 @@ package chart_test
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
@@ -32,11 +35,11 @@ func objects[T any](t *testing.T, values, template string) []T {
 	return all
 }
 
-func deviceClasses(t *testing.T, values string) map[string]resourceapi.DeviceClass {
+func deviceClasses(t *testing.T, values string) map[string]*resourceapi.DeviceClass {
 	t.Helper()
-	byName := map[string]resourceapi.DeviceClass{}
+	byName := map[string]*resourceapi.DeviceClass{}
 	for _, class := range objects[resourceapi.DeviceClass](t, values, "deviceclasses.yaml") {
-		byName[class.Name] = class
+		byName[class.Name] = &class
 	}
 	return byName
 }
@@ -85,6 +88,26 @@ func TestOnlyTheModeDRAServesLimitsThroughDRA(t *testing.T) {
 	} {
 		if got := deviceClasses(t, values)[api.EFAClass].Spec.ExtendedResourceName != nil; got != want {
 			t.Errorf("with %q the class has an extendedResourceName: %v", values, got)
+		}
+	}
+}
+
+func TestStatusCanReadTheValuesBack(t *testing.T) {
+	for values, want := range map[string]api.Install{
+		"":              {Rule: api.ModeRule{Default: api.Both}, Shares: 1, Resources: api.Resources{api.EFA: "vpc.amazonaws.com/efa", api.RDMA: "rdma/hca"}},
+		noResourceNames: {Rule: api.ModeRule{Default: api.Both}, Shares: 1, Resources: api.Resources{}},
+		`{api: device-plugin, apiByNodeLabel: true, shares: 3,
+			deviceClasses: {efa: {extendedResourceName: example.com/nic}, rdma: {enabled: false}, neuron: {enabled: true}}}`: {
+			Rule: api.ModeRule{Default: api.DevicePlugin, ByLabel: true}, Shares: 3,
+			Resources: api.Resources{api.EFA: "example.com/nic", api.Neuron: "aws.amazon.com/neuron"},
+		},
+	} {
+		if got := api.InstallOf(deviceClasses(t, values)); !reflect.DeepEqual(got, want) {
+			t.Errorf("with %q the classes tell %+v", values, got)
+		}
+		// The controller reads no DeviceClass.
+		if got := readiness.PluginOf(&corev1.Pod{Spec: driverPod(t, values).Spec}).Rule; got != want.Rule {
+			t.Errorf("with %q the plugin's pod tells %+v", values, got)
 		}
 	}
 }
