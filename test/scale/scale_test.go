@@ -111,25 +111,33 @@ func (f *fleet) restart(t *testing.T, old *controller) {
 }
 
 func (f *fleet) status(t *testing.T, args ...string) {
+	name := strings.Join(append([]string{"status"}, args[:min(len(args), 1)]...), " ")
+	timeStatus(t, f.Lab, name, args, func(answer status.Cluster) {
+		busy := slices.DeleteFunc(answer.Nodes, func(n status.Row) bool { return n.Healthy != 32 || n.Allocated == nil || *n.Allocated != 32 })
+		if len(busy) < f.size || args != nil && len(answer.Pod.Obstacles) == 0 {
+			t.Fatalf("status shows %d busy nodes, and for the pod %+v", len(busy), answer.Pod)
+		}
+	})
+}
+
+// timeStatus runs the command a few times, checks each answer, and prints a row.
+func timeStatus(t *testing.T, l *lab.Lab, name string, args []string, check func(status.Cluster)) {
 	var walls, cpus []time.Duration
 	const runs = 3
-	serverBefore := cpuOf(t, f.APIServer)
+	serverBefore := cpuOf(t, l.APIServer)
 	for range runs {
-		cmd := exec.CommandContext(t.Context(), f.Kit.Fabricwire, append([]string{"status", "--output=json", "--timeout=10m"}, args...)...)
+		cmd := exec.CommandContext(t.Context(), l.Kit.Fabricwire, append([]string{"status", "--output=json", "--timeout=10m"}, args...)...)
 		began := time.Now()
-		out, exit := cmd.Output() // It exits 1 for the broken node.
+		out, exit := cmd.Output() // It exits 1 for a node that is not ready.
 		walls, cpus = append(walls, time.Since(began)), append(cpus, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
 		var answer status.Cluster
 		if err := json.Unmarshal(out, &answer); err != nil {
 			t.Fatal(errors.Join(exit, err))
 		}
-		busy := slices.DeleteFunc(answer.Nodes, func(n status.Row) bool { return n.Healthy != 32 || n.Allocated == nil || *n.Allocated != 32 })
-		if len(busy) < f.size || args != nil && len(answer.Pod.Obstacles) == 0 {
-			t.Fatalf("status shows %d busy nodes, and for the pod %+v", len(busy), answer.Pod)
-		}
+		check(answer)
 	}
-	row(strings.Join(append([]string{"status"}, args[:min(len(args), 1)]...), " "), "%s (target 10s); %s CPU, and %s in the API server",
-		spread(walls), round(median(cpus)), round((cpuOf(t, f.APIServer)-serverBefore)/runs))
+	row(name, "%s (target 10s); %s CPU, and %s in the API server",
+		spread(walls), round(median(cpus)), round((cpuOf(t, l.APIServer)-serverBefore)/runs))
 }
 
 func row(name, format string, args ...any) {
