@@ -101,9 +101,9 @@ func (c cluster) installerFailed(t *testing.T) {
 func (c cluster) startStrayPlugin(t *testing.T) func(*testing.T) {
 	const name, dir = "stray", "/run/stray"
 	c.Create(t, fakeNode(name, "4"))
-	testkit.Must(t, os.MkdirAll(dir+"/plugins_registry", 0o755))
+	testkit.Must(t, os.MkdirAll(dir+"/plugins_registry", 0o755), os.MkdirAll(dir+"/device-plugins", 0o755))
 	c.Spawn(t, name, c.Kit.Fabricwire, "node", "--node-name", name, "--simulate", machine,
-		"--kubelet-dir", dir, "--cdi-dir", dir+"/cdi", "--nri-socket=")
+		"--api=dra", "--kubelet-dir", dir, "--device-plugin-dir", dir+"/device-plugins", "--cdi-dir", dir+"/cdi", "--nri-socket=")
 	return func(t *testing.T) {
 		c.waitNotReady(t, name, "KubeletNotRegistered", "the kubelet never connected at "+dir)
 	}

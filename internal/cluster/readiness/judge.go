@@ -162,7 +162,8 @@ func (v Verdict) devices(cards count, reports []report.Report) Verdict {
 	case v.Ready:
 		return v
 	case v.Healthy < v.Published:
-		return v.because(UnhealthyDevices, fmt.Sprintf("the kubelet offers %d of %d, and no ResourceSlice has the rest", v.Healthy, v.Published),
+		return v.because(UnhealthyDevices,
+			fmt.Sprintf("the kubelet offers %d of %d, and no ResourceSlice has the rest", v.Healthy, v.Published),
 			"wait half a minute if the plugin has just restarted or changed its API; otherwise "+doctor)
 	case v.Published == 0:
 		return v.because(NoDevices, "the plugin offers no RDMA device", "launch the node with EFA or another RDMA interface; if it has one, "+doctor)

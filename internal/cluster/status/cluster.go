@@ -119,7 +119,8 @@ func Describe(ctx context.Context, sources readiness.Sources, options Options) (
 }
 
 func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
-	v := readiness.Judge(inv.facts(node), now)
+	facts := inv.facts(node)
+	v := readiness.Judge(facts, now)
 	row := Row{
 		Name: node.Name, State: NotReady, Reason: v.Reason, Tainted: node.Tainted(), API: v.API,
 		Published: v.Published, Healthy: v.Healthy, Cause: v.Cause, Fix: v.Fix,
@@ -127,8 +128,10 @@ func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	if node.Gated() && v.Reason != readiness.InvalidExpectation {
 		row.Expected = &v.Expected
 	}
-	row.Allocated = inv.allocated(node, v)
-	if v.Reason == readiness.UnhealthyDevices && len(inv.slices[node.Name]) == 0 && len(inv.claims[node.Name]) > 0 {
+	row.Allocated = inv.allocated(facts, v)
+	// The controller reads no claims, so the verdict cannot know why such a node's cards have left allocatable.
+	switched := facts.Rule().On(node.ModeLabel) == api.DevicePlugin && len(inv.claims[node.Name]) > 0
+	if switched && v.Healthy < v.Published {
 		row.Cause += "; claims hold its cards, which it offers to limits after the last of them ends"
 	}
 	// Without a gate, nobody has said that the node should have devices.

@@ -102,13 +102,13 @@ func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter
 }
 
 // guessClass is readClass for a user who may not read DeviceClasses. It knows the chart's by their names.
-func guessClass(name string) (ours bool, filter typeFilter, selective bool) {
+func guessClass(name string) (ours bool, filter typeFilter) {
 	for _, class := range api.Classes {
 		if name == class.DeviceClass() || name == api.AWSClass && class == api.EFA {
-			return true, filterOf(class), false
+			return true, filterOf(class)
 		}
 	}
-	return false, typeFilter{}, false
+	return false, typeFilter{}
 }
 
 // demandOf also says what keeps the claim from being allocated on any node. The classes are nil if they are not known.
@@ -126,7 +126,8 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 		}
 		var alternatives []request
 		for _, o := range options {
-			ours, filter, selective := guessClass(o.DeviceClassName)
+			ours, filter := guessClass(o.DeviceClassName)
+			selective := false
 			if class := classes[o.DeviceClassName]; class != nil {
 				ours, filter, selective = readClass(class, driver)
 			} else if classes != nil {

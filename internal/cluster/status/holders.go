@@ -126,8 +126,8 @@ func (h limitHoldings) add(pod *corev1.Pod, resources map[string]api.Class) {
 
 // allocated counts the node's cards that have a holder of either kind. It returns nil if a kind that could have
 // one was not read.
-func (inv *inventory) allocated(node readiness.NodeSummary, v readiness.Verdict) *int {
-	limitsMayHold := inv.facts(node).LimitsMayHold()
+func (inv *inventory) allocated(facts readiness.Facts, v readiness.Verdict) *int {
+	node, limitsMayHold := facts.Node, facts.LimitsMayHold()
 	onlyLimits := limitsMayHold && len(inv.slices[node.Name]) == 0
 	if inv.claims == nil && !onlyLimits || inv.limits == nil && limitsMayHold {
 		return nil

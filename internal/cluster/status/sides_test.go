@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -247,11 +248,26 @@ func TestWhyAPodWaitsForANodeToChangeSides(t *testing.T) {
 	wantPrinted(t, forbid(underClaims.client(t, limitPod(t, 1)...), "resourceclaims"), "gpu serves claims, and", "Not checked")
 }
 
+func TestAPluginThatIsAwayIsNoPause(t *testing.T) {
+	const labels = "namespace: fw, labels: {app.kubernetes.io/name: fabricwire, app.kubernetes.io/component: node}"
+	wantPrinted(t, afterClaims.client(t, append(limitPod(t, 1),
+		decode[appsv1.DaemonSet](t, "{metadata: {name: plugin, "+labels+"}}"),
+		decode[corev1.Pod](t, "{metadata: {name: plugin, "+labels+"}, spec: {nodeName: gpu}}"))...),
+		"gpu offers no "+legacy+" while its plugin is not ready")
+}
+
+func TestRowNamesClaimsFromBeforeASwitch(t *testing.T) {
+	client := scene{cards: "-", label: api.DevicePlugin, claimed: 2}.client(t)
+	row := describe(t, client, readiness.Driver{}, Options{}).Nodes[0]
+	if *row.Allocated != 2 || !strings.Contains(row.Cause, "claims hold its cards") {
+		t.Errorf("got %+v", row)
+	}
+}
+
 func TestWhyAPodLostARace(t *testing.T) {
 	for _, reason := range []string{"UnexpectedAdmissionError", "OutOf" + legacy} {
 		pod := limitPod(t, 1)[0].(*corev1.Pod)
 		pod.Spec.NodeName, pod.Status = "gpu", corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: "no healthy devices"}
-		// The fake server ignores the selector that leaves out a failed pod, which changes nothing here.
 		wantPrinted(t, underClaims.client(t, pod), "is Failed on node gpu: the kubelet refused it at admission with "+reason+": no healthy devices",
 			"create it anew", "gpu serves claims", "held by ns/job")
 	}
