@@ -73,7 +73,7 @@ func TestChangingSidesCausesNoWrites(t *testing.T) {
 			{"limits without taints", 0, 0, 0, 2, time.Hour},
 			idle,
 			{"both kinds without taints", 1, 0, 1, 1, time.Hour},
-			{"the claim has ended", 0, 0, 0, 1, readiness.ReturnPause + report},
+			{"the claim has ended", 0, 0, 0, 1, api.ReturnDelay + report},
 			{"its card is back", 0, 0, 0, 2, time.Hour},
 			idle,
 		} {

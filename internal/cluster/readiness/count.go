@@ -8,12 +8,8 @@ import (
 	"github.com/fabricwire/fabricwire/internal/api"
 )
 
-const (
-	// statusLag is how old a Node's allocatable can be. The kubelet writes it every 10 s, with some jitter.
-	statusLag = 12 * time.Second
-	// ReturnPause is how long a plugin waits after a class's last holder before it offers the cards through the other API.
-	ReturnPause = 15 * time.Second
-)
+// statusLag is how old a Node's allocatable can be. The kubelet writes it every 10 s, with some jitter.
+const statusLag = 12 * time.Second
 
 // count is a node's cards, each counted once although it may be both in a slice and in allocatable.
 //
@@ -53,7 +49,7 @@ func countCards(node NodeSummary, all []Slice, rule api.ModeRule) count {
 		c.byKubelet, c.gapIsFault, c.lag = true, !c.hasSlices && !mode.Claims(), statusLag
 		if c.hasSlices {
 			// If claims and limits have held cards side by side, the claims' cards return only after the pause.
-			c.lag += ReturnPause
+			c.lag += api.ReturnDelay
 		}
 		return c
 	}

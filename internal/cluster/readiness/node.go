@@ -17,9 +17,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 )
 
-// ExpectedLabel is api.ExpectedLabel.
-const ExpectedLabel = api.ExpectedLabel
-
 // Driver says under which names a cluster's plugins offer their devices.
 type Driver struct {
 	// Name is that of the DRA driver.

@@ -7,13 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
 // A class of a node's cards serves claims or limits, one kind at a time. This file explains a pod of the other kind.
 
 // afterPause is when cards return to the other API, counted from the end of their last holder.
-var afterPause = fmt.Sprintf("about %.0f s after", readiness.ReturnPause.Seconds())
+var afterPause = fmt.Sprintf("about %.0f s after", api.ReturnDelay.Seconds())
 
 // offer is what the kubelet says of one resource. A card counts once for each of its shares.
 type offer struct {
