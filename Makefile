@@ -86,8 +86,9 @@ bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RU
 SEED ?= 1
 PODS ?= 2000
 FAULTS ?= 200
-soak: tools ## Inject FAULTS faults while PODS pods come and go, as SEED decides; see docs/faults.md
-	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -outage 1m -nri-timeout 2s
+RACES ?= 30
+soak: tools ## Inject FAULTS faults while PODS pods come and go, and run RACES races, as SEED decides; see docs/faults.md
+	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -races $(RACES) -outage 1m -nri-timeout 2s
 
 lint: ## Run golangci-lint on all three modules, and check that they are tidy
 	go mod tidy -diff

@@ -41,7 +41,7 @@ func TestDevicePlugin(t *testing.T) {
 			l.WaitForPhase(t, kept, corev1.PodRunning)
 			l.Kubelet.Restart(t)
 			l.WaitFor(t, "a second registration", func() error {
-				if n := strings.Count(l.DriverLog(t), "Registered with the kubelet"); n < 2 {
+				if n := strings.Count(l.DriverLog(t), `"Registered a resource" resource="`+efa); n < 2 {
 					return fmt.Errorf("there has been %d", n)
 				}
 				return nil

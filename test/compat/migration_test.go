@@ -29,7 +29,7 @@ func TestMigration(t *testing.T) {
 	})
 }
 
-// fromDevicePlugin goes from AWS's plugin to DRA, to fabricwire's device plugin, and all the way back.
+// fromDevicePlugin goes from AWS's plugin through each of fabricwire's modes, and all the way back.
 func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 	ns := l.Namespace(t)
 	stays, leaves := legacyPod(ns, "stays", 1), legacyPod(ns, "leaves", 1)
@@ -47,53 +47,57 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 		saidEverywhere(t, l, "AWS's EFA device plugin")
 	})
 
-	viaDRA, claimant := legacyPod(ns, "via-dra", 1), lab.Pod(ns, "claimant", "efa")
-	var viaDRANodes []string
+	limited, claimant := legacyPod(ns, "limited", 1), lab.Pod(ns, "claimant", "efa")
+	var claimed []string
 	step(t, "free cards are taken over once its socket is dead", func(t *testing.T) {
 		killOldPlugin()
 		waitForWithheld(t, l, 2, 2)
-		waitForAllocatable(t, l, efa, 0)
+		waitForAllocatable(t, l, efa, 2)
 		saidEverywhere(t, l, "pod "+ns+"/leaves still holds pci-")
 	})
-	step(t, "a legacy pod and an AWS-style claim run on them", func(t *testing.T) {
-		l.Create(t, viaDRA, claimant, lab.Claim(ns, "efa", lab.Request("efa", "efa.networking.k8s.aws", 1,
+	step(t, "an AWS-style claim runs on them", func(t *testing.T) {
+		l.Create(t, claimant, lab.Claim(ns, "efa", lab.Request("efa", "efa.networking.k8s.aws", 1,
 			`device.attributes["dra.net"].pciDevice == "Elastic Fabric Adapter (EFA)" && device.attributes["dra.net"].rdma`)))
-		viaDRANodes = served(t, l, viaDRA, 1, slices.Concat(kept, left)...)
-		served(t, l, claimant, 1, slices.Concat(kept, left, viaDRANodes)...)
+		claimed = served(t, l, claimant, 1, slices.Concat(kept, left)...)
 		sameAsDRANET(t, l)
 	})
 	step(t, "a held card follows when its pod ends", func(t *testing.T) {
-		l.DeletePods(t, leaves, claimant)
+		l.DeletePods(t, leaves)
 		waitForWithheld(t, l, 3, 1)
 	})
 
-	viaPlugin := legacyPod(ns, "via-plugin", 2)
-	var viaPluginNodes []string
+	var limitedNodes []string
 	step(t, "the driver is confined", func(t *testing.T) { confined(t, l) })
 	step(t, "the chart switches to the device plugin", func(t *testing.T) {
 		l.Install(t, quick, "api: device-plugin")
 		waitForAllocatable(t, l, efa, 2)
-		if devices := l.Devices(t); len(devices) > 0 {
-			t.Errorf("%d devices are still in slices", len(devices))
-		}
+		l.WaitFor(t, "the slices to go", func() error {
+			if devices := l.Devices(t); len(devices) > 0 {
+				return fmt.Errorf("%d devices are still in slices", len(devices))
+			}
+			return nil
+		})
 	})
 	step(t, "the claim's pod still restarts and finishes", func(t *testing.T) {
-		restartsWith(t, l, viaDRA, viaDRANodes)
-		l.DeletePods(t, viaDRA)
+		l.Create(t, limited)
+		limitedNodes = served(t, l, limited, 1, slices.Concat(kept, claimed)...)
+		restartsWith(t, l, claimant, claimed)
+		l.DeletePods(t, claimant)
 		waitForAllocatable(t, l, efa, 3)
-		l.Create(t, viaPlugin)
-		viaPluginNodes = served(t, l, viaPlugin, 2, kept...)
 		if log := l.DriverLog(t); strings.Contains(log, "forbidden") {
 			t.Errorf("the device plugin lacks a right:\n%s", log)
 		}
 	})
 
-	step(t, "labelled back to DRA, the node lets the device plugin's pod keep its cards", func(t *testing.T) {
-		l.Kubectl(t, "label", "node", lab.NodeName, "fabricwire.io/api=dra")
-		l.Install(t, quick, "{api: device-plugin, apiByNodeLabel: true}")
-		waitForWithheld(t, l, 1, 3)
-		restartsWith(t, l, viaPlugin, viaPluginNodes)
-		l.DeletePods(t, viaPlugin)
+	step(t, "wholly on DRA, the node lets the device plugin's pod keep its card and serves new limits through claims", func(t *testing.T) {
+		l.Install(t, quick, "api: dra")
+		waitForWithheld(t, l, 2, 1)
+		waitForAllocatable(t, l, efa, 0)
+		viaDRA := legacyPod(ns, "via-dra", 2)
+		l.Create(t, viaDRA)
+		served(t, l, viaDRA, 2, slices.Concat(kept, limitedNodes)...)
+		restartsWith(t, l, limited, limitedNodes)
+		l.DeletePods(t, limited, viaDRA)
 		waitForWithheld(t, l, 3, 1)
 	})
 

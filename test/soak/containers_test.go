@@ -33,8 +33,8 @@ func (s span) overlaps(other span) bool {
 
 // container is one run of a container, as the runtime really made it.
 type container struct {
-	id, namespace, pod, name string
-	pid                      int
+	id, namespace, pod, podUID, name string
+	pid                              int
 	// nodes are sorted, each as nodeName gives it.
 	nodes    []string
 	memlocks []uint64
@@ -148,6 +148,7 @@ func readContainer(id string) (container, error) {
 		id: id, namespace: spec.Annotations["io.kubernetes.cri.sandbox-namespace"],
 		pod: spec.Annotations["io.kubernetes.cri.sandbox-name"], name: spec.Annotations["io.kubernetes.cri.container-name"],
 	}
+	c.podUID = spec.Annotations["io.kubernetes.cri.sandbox-uid"]
 	if c.name == "" {
 		return c, nil
 	}

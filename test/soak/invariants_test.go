@@ -18,18 +18,19 @@ import (
 type invariant string
 
 const (
-	exclusive  invariant = "no device is in two claims' containers"
-	ownDevices invariant = "a container starts with its own devices and no others"
-	limited    invariant = "a holder created while the plugin runs has its memlock limit"
-	warned     invariant = "a holder whose devices changed gets an Event"
-	recovers   invariant = "the plugin comes back, and restarts for no other cause"
-	published  invariant = "the slices equal the hardware"
-	tidy       invariant = "no file is left over"
-	unstuck    invariant = "no pod is stuck"
-	noLeak     invariant = "heap and goroutines return to their idle level"
+	exclusive   invariant = "no device is in two holders' containers"
+	ownDevices  invariant = "a container starts with its own devices and no others"
+	limited     invariant = "a holder created while the plugin runs has its memlock limit"
+	warned      invariant = "a holder whose devices changed gets an Event"
+	recovers    invariant = "the plugin comes back, and restarts for no other cause"
+	published   invariant = "the slices equal the hardware"
+	tidy        invariant = "no file is left over"
+	unstuck     invariant = "no pod is stuck"
+	losesLoudly invariant = "a claim that loses a race is told which card, and a limit fails at admission"
+	noLeak      invariant = "heap and goroutines return to their idle level"
 )
 
-var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, tidy, unstuck, noLeak}
+var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, tidy, unstuck, losesLoudly, noLeak}
 
 // allotment is what the scheduler gave to the requests that a container names. It is empty for a bystander.
 type allotment struct {
@@ -49,14 +50,14 @@ func checkExclusive(a, b holder, history []layout) error {
 		return nil
 	}
 	if card, shared := common(a.cards, b.cards); shared {
-		return fmt.Errorf("%v of claim %s and %v of claim %s both ran with %s", a.container, a.claim, b.container, b.claim, card)
+		return fmt.Errorf("%v of %s and %v of %s both ran with %s", a.container, a.claim, b.container, b.claim, card)
 	}
 	node, shared := common(a.nodes, b.nodes)
 	if !shared || a.inherited(node, history) && b.inherited(node, history) {
 		// Each had the number from a card of its own. The one that a renumbering has outdated is owed an Event.
 		return nil
 	}
-	return fmt.Errorf("%v of claim %s and %v of claim %s both ran with %s", a.container, a.claim, b.container, b.claim, node)
+	return fmt.Errorf("%v of %s and %v of %s both ran with %s", a.container, a.claim, b.container, b.claim, node)
 }
 
 func common(a, b []string) (string, bool) {
@@ -143,11 +144,12 @@ func without(all, some []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(item string) bool { return slices.Contains(some, item) })
 }
 
-// claimFiles lists all that is in the CDI and plugin directories, except what a driver without claims has there.
+// claimFiles lists all that is in the CDI and plugin directories, except what a driver without holders has there.
 func claimFiles(cdiDir, pluginDir string) (paths []string) {
 	for _, root := range []string{cdiDir, pluginDir} {
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
-			fixture := path == root || filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || entry.Name() == "serialize.lock")
+			fixture := path == root || filepath.Base(path) == "fabricwire.io_plugin.json" ||
+				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || entry.Name() == "serialize.lock")
 			if !fixture {
 				paths = append(paths, path)
 			}

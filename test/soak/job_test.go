@@ -97,7 +97,7 @@ func containersOf(pod *corev1.Pod) []corev1.Container {
 
 func allotmentOf(c corev1.Container, claim *resourcev1.ResourceClaim) (a allotment) {
 	for _, use := range c.Resources.Claims {
-		a.claim = claim.Name
+		a.claim = "claim " + claim.Name
 		for _, result := range claim.Status.Allocation.Devices.Results {
 			if use.Request == "" || use.Request == result.Request {
 				a.cards = append(a.cards, result.Device)

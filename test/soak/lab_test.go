@@ -15,9 +15,11 @@ import (
 )
 
 var (
+	kubernetes = flag.String("kubernetes", "1.37", "the cluster's version")
 	seed       = flag.Uint64("seed", 1, "decides the pods and the faults")
 	podCount   = flag.Int("pods", 0, "the least number of pod lifecycles")
 	faultCount = flag.Int("faults", 0, "the number of faults; each kind comes at least once")
+	raceCount  = flag.Int("races", 0, "the number of free races between claims and limits; a loss of each kind is always forced")
 	outage     = flag.Duration("outage", time.Second, "how long the API server stays away")
 	rollOuts   = flag.Int("roll-outs", 2, "the number of surge updates")
 	nriTimeout = flag.Duration("nri-timeout", 0, "how long containerd waits for the plugin, in place of the lab's long time")
@@ -32,7 +34,12 @@ const (
 )
 
 func TestFaults(t *testing.T) {
-	lab.Run(t, lab.Options{CDIDir: cdiDisk + "/cdi", NRITimeout: *nriTimeout}, func(t *testing.T, l *lab.Lab) {
+	options := lab.Options{Kubernetes: *kubernetes, CDIDir: cdiDisk + "/cdi", NRITimeout: *nriTimeout}
+	if *raceCount > 0 {
+		// How often a limit loses depends on this, so it is the kubelet's default.
+		options.KubeletConfig = "nodeStatusUpdateFrequency: 10s"
+	}
+	lab.Run(t, options, func(t *testing.T, l *lab.Lab) {
 		testkit.Must(t, os.Mkdir(cdiDisk, 0o755))
 		testkit.Must(t, unix.Mount("tmpfs", cdiDisk, "tmpfs", 0, "size=8m,mode=755"))
 		h := newHardware(t, l.Options.Machine)

@@ -28,6 +28,7 @@ type soak struct {
 	// idle and after are the plugin's footprint around the last stretch, in which there were lastPods.
 	idle, after footprint
 	lastPods    int64
+	tally       raceTally
 }
 
 func runSoak(t *testing.T, l *lab.Lab, h *hardware) {
@@ -37,6 +38,7 @@ func runSoak(t *testing.T, l *lab.Lab, h *hardware) {
 	defer s.summarize(time.Now())
 	s.awaitPlugin(true)
 	s.stretch(first)
+	s.races(*raceCount)
 
 	var err error
 	s.idle, err = s.footprint()

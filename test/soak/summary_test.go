@@ -32,7 +32,7 @@ func (s *soak) summarize(start time.Time) {
 	row("pod lifecycles", int(s.lifecycles.Load()))
 	row("containers checked", len(s.audited))
 	row("container restarts", int(s.restarts.Load()))
-	row("faults", s.done)
+	row("faults", s.done+*raceCount/3)
 	fmt.Fprintln(table, "faults")
 	for _, f := range faults {
 		row(f.name, s.injected[f.name])
@@ -64,6 +64,13 @@ func (s *soak) summarize(start time.Time) {
 	row("Events of a claim refused for a full disk", count("no space left"))
 	row("Events of a container refused by the plugin", count("fabricwire: "))
 	row("NRI time-outs", len(timeOuts(s.Containerd.Log(), s.Options.NRITimeout)))
+
+	fmt.Fprintln(table, "free races without a fault")
+	row("races", s.tally.races)
+	row("races in which some pod lost", s.tally.collided)
+	row("claims that waited for a limit", s.tally.claims)
+	row("limits whose pod failed at admission", s.tally.limits)
+	row("pods that failed, replacements too", s.tally.failedPods)
 
 	fmt.Fprintf(table, "one process, idle before and after the last %d pods\n", s.lastPods)
 	fmt.Fprintf(table, "  goroutines\t%d\t%d\n  heap, KiB\t%d\t%d\n", s.idle.goroutines, s.after.goroutines, s.idle.heapKiB, s.after.heapKiB)

@@ -105,11 +105,11 @@ func (r *resource) keepRegistered(ctx context.Context) {
 			continue
 		}
 		err := r.serve(ctx, func(socket string) {
-			logger.Info("Registered with the kubelet")
+			logger.Info("Registered a resource")
 			mended(socket)
 		})
 		if err == nil {
-			logger.Info("No longer registered with the kubelet")
+			logger.Info("A resource is no longer registered")
 			since = time.Now()
 		} else {
 			err = fmt.Errorf("offer %s through the kubelet: %w", r.name, access.Explain(err))

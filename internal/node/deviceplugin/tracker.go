@@ -52,8 +52,12 @@ type sighting struct {
 	exact map[api.Class]bool
 	// running are the cards of containers that have not stopped, which a force-deleted pod can still have.
 	running map[string]bool
-	// whole is false if the list or the checkpoint could not be read.
+	// whole is false if a source that is needed could not be read.
 	whole bool
+}
+
+func (s sighting) allExact() bool {
+	return !slices.Contains(slices.Collect(maps.Values(s.exact)), false)
 }
 
 // restore books what the checkpoint has, since an earlier boot or release has left no ledger.
@@ -120,6 +124,10 @@ func (t *tracker) look(ctx context.Context, state *node.State) (sighting, error)
 				}
 			}
 		}
+	}
+	if s.allExact() {
+		// The list then only adds the pods' names, and hurries the checkpoint along.
+		err = nil
 	}
 	err = errors.Join(err, t.readCheckpoint(&s))
 	s.whole = err == nil
@@ -190,7 +198,7 @@ func reconcile(limits grant.Limits, s sighting, missingSince map[string]time.Tim
 	}
 	// The checkpoint has every holder from the moment that it is recorded, across restarts too.
 	patience := time.Duration(0)
-	if slices.Contains(slices.Collect(maps.Values(s.exact)), false) {
+	if !s.allExact() {
 		patience = grace
 	}
 	cards, missing := map[string]bool{}, map[string]time.Time{}
