@@ -18,7 +18,7 @@ func pages(t *testing.T) map[string]string {
 	t.Helper()
 	files, _ := filepath.Glob(repository + "/docs/*.md")
 	all := map[string]string{}
-	for _, file := range append(files, repository+"/README.md", repository+"/CONTRIBUTING.md") {
+	for _, file := range append(files, repository+"/README.md", repository+"/CONTRIBUTING.md", repository+"/CHANGELOG.md") {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
