@@ -54,10 +54,10 @@ func (p *publisher) run(ctx context.Context) error {
 		state, lacking := p.env.State(), p.lacking.Wait()
 		var err error
 		switch {
-		case state.Mode.Claims() && state.Settled:
+		case p.publishes(state):
 			withdrawn = false
 			err = p.publish(ctx, state.Devices)
-		case state.Mode == api.DevicePlugin && !withdrawn:
+		case state.Mode == api.DevicePlugin && state.Settled && !withdrawn:
 			p.stop()
 			// A predecessor would publish them again.
 			if !state.Predecessor.Claims() {
@@ -85,6 +85,13 @@ func (p *publisher) run(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// publishes is also true for a node that is labelled for limits while claims still hold its cards. Those
+// are not in allocatable, so only a slice shows that they are healthy. Without labels the chart grants no right to write one.
+func (p *publisher) publishes(state *node.State) bool {
+	claimed := slices.ContainsFunc(state.Devices, func(d node.Device) bool { return d.Claimed })
+	return state.Settled && (state.Mode.Claims() || state.Mode == api.DevicePlugin && p.env.ModeByLabel && claimed)
 }
 
 func (p *publisher) stop() {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -114,4 +115,28 @@ func TestARegistrationCountsEvenIfThePublisherIsBusyThen(t *testing.T) {
 	r.boot("second")
 	close(booted)
 	testkit.Eventually(t, "the publisher to read the last owner", func() bool { return lookups.Load() > 8 })
+}
+
+func TestANodeThatIsLabelledForLimitsShowsItsCardsUntilItsLastClaimEnds(t *testing.T) {
+	r := newRig(t)
+	held := r.claim("held", "a="+card0)
+	r.names(held, "")
+	r.halt()
+	labelled := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: map[string]string{api.ModeLabel: string(api.DevicePlugin)}}}
+	_, err := r.api.CoreV1().Nodes().Update(t.Context(), labelled, metav1.UpdateOptions{})
+	testkit.Must(t, err)
+	r.onSliceWrite(func(*resourceapi.ResourceSlice, bool) {})
+	r.restartWith(func(c *node.Config) { c.ModeByLabel = true })
+	r.own.kubelet.record(t.Context(), &registerapi.RegistrationStatus{PluginRegistered: true})
+	tainted := func() (count int) {
+		list, err := r.api.ResourceV1().ResourceSlices().List(t.Context(), metav1.ListOptions{})
+		testkit.Must(t, err)
+		for _, slice := range list.Items {
+			count += len(slices.DeleteFunc(slice.Spec.Devices, func(d resourceapi.Device) bool { return len(d.Taints) != 1 || d.Taints[0].Key != api.OtherAPITaint }))
+		}
+		return count
+	}
+	testkit.Eventually(t, "4 healthy cards that take no claim", func() bool { return tainted() == 4 })
+	r.unprepare(held)
+	testkit.Eventually(t, "the slice to go", func() bool { return tainted() == 0 })
 }

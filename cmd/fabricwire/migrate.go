@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/migrate"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
@@ -54,7 +54,7 @@ func newMigrateCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Class, "device-class", claim.EFAClass, "the `DeviceClass` that the claims ask for")
+	flags.StringVar(&options.Class, "device-class", api.EFAClass, "the `DeviceClass` that the claims ask for")
 	flags.BoolVar(&options.DropPrivileges, "drop-privileges", false, "remove privileged and IPC_LOCK from containers that have EFAs")
 	flags.BoolVar(&options.Align, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
 	topology.register(flags, &options.AcceleratorClass)

@@ -73,7 +73,7 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 func (f *nodeFlags) settle() (c node.Config, err error) {
 	c = f.config
 	c.DriverName, c.InjectNRI, c.CDIDir = f.kube.driverName, f.inject.value == "nri", filepath.Clean(c.CDIDir)
-	c.Mode, c.ReturnDelay = api.Mode(f.offer.api.value), node.ReturnDelay
+	c.Mode, c.ReturnDelay = api.Mode(f.offer.api.value), api.ReturnDelay
 	c.DevicePluginDir, c.Resources = f.offer.pluginDir, f.offer.resources
 	if !f.hardware.neuron {
 		// Registering the name with no devices would displace AWS's Neuron plugin.

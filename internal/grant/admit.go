@@ -59,18 +59,22 @@ func (l *Ledger) limitConflicts(g *Grant) error {
 		}
 		holder := "a pod"
 		if limit.Pod != "" {
-			holder = "pod " + limit.Namespace + "/" + limit.Pod
+			holder = podName(limit.Namespace, limit.Pod)
 		}
 		taken[holder] = append(taken[holder], card)
 	}
 	var errs []error
 	for _, holder := range slices.Sorted(maps.Keys(taken)) {
-		cards := slices.Compact(slices.Sorted(slices.Values(taken[holder])))
-		errs = append(errs, fmt.Errorf("%s holds %s through a resource limit; the kubelet retries, and succeeds once that pod has ended",
-			holder, text.Some(cards, 4)))
+		cards, cure := slices.Compact(slices.Sorted(slices.Values(taken[holder]))), "the kubelet retries, and succeeds once that pod has ended"
+		if slices.ContainsFunc(g.Pods, func(p Pod) bool { return holder == podName(g.Namespace, p.Name) }) {
+			cure = "that is the claim's own pod, which must ask for these cards with claims or with limits, not both"
+		}
+		errs = append(errs, fmt.Errorf("%s holds %s through a resource limit; %s", holder, text.Some(cards, 4), cure))
 	}
 	return errors.Join(errs...)
 }
+
+func podName(namespace, name string) string { return "pod " + namespace + "/" + name }
 
 // AdmitLimit books the kubelet's ids for one container, unless a claim has one of their cards or waits for it.
 func (l *Ledger) AdmitLimit(ids []string, now time.Time) error {

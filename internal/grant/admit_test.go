@@ -101,3 +101,12 @@ func TestAWaitForEitherLockEndsWithItsContext(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestAPodThatAsksBothWaysIsNotToldToWaitForItself(t *testing.T) {
+	s, claim := open(t, t.TempDir(), "boot"), holding("u", "card")
+	claim.Pods = []Pod{{Name: "job"}}
+	testkit.Must(t, s.With(t.Context(), func(l *Ledger) error { return l.SetLimits(Limits{"card": {Namespace: "ml", Pod: "job"}}) }))
+	if err := admitClaim(t, s, claim); !strings.Contains(fmt.Sprint(err), "the claim's own pod") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -11,11 +11,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 )
 
-// ReturnDelay is how long after its last holder a class of cards returns to the other
-// API. A node's allocatable lags by the kubelet's status period of 10 s, and
-// meanwhile pods that wait for the same API, such as one that preempted, go first.
-const ReturnDelay = 15 * time.Second
-
 // Config describes the node plugin. Paths are clean, and the same in its container as on the host.
 type Config struct {
 	Host   *device.Host
@@ -33,7 +28,7 @@ type Config struct {
 	// Mode is the APIs that offer devices. With ModeByLabel, the Node's label overrides it.
 	Mode        api.Mode
 	ModeByLabel bool
-	// ReturnDelay is the constant of that name, except in tests.
+	// ReturnDelay is [api.ReturnDelay], except in tests.
 	ReturnDelay time.Duration
 	// TakeoverDelay is how long another allocator must have been gone before its devices are offered.
 	TakeoverDelay time.Duration

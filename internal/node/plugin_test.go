@@ -47,8 +47,9 @@ type task struct {
 	run func(context.Context) error
 }
 
-func (a task) Run(ctx context.Context) error { return a.run(ctx) }
-func (task) SyncFiles(context.Context) error { return nil }
+func (a task) Run(ctx context.Context) error        { return a.run(ctx) }
+func (task) SyncFiles(context.Context) error        { return nil }
+func (task) WantsSpec(context.Context, string) bool { return false }
 
 func allocatorThat(run func(context.Context, *Env) error) NewAllocator {
 	return func(_ context.Context, env *Env) (Allocator, error) {

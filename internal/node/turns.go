@@ -76,6 +76,8 @@ func divide(devices []Device, in inputs, before turns, now time.Time, delay time
 
 func whyNoClaims(card string, in inputs, t turn) string {
 	switch {
+	case !in.mode.Claims():
+		return "the node is set to serve only limits"
 	case in.mode == api.Both && t.api == api.DevicePlugin:
 		return "the node's cards serve limits until the last pod with one has ended"
 	case len(in.use.Limits[card]) > 0:

@@ -58,10 +58,10 @@ func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
 		var current turns
 		for _, m := range c.moments {
 			var state *State
-			state, current = nextState(inputs{mode: c.mode, use: useOf(m.held)}, states, current, time.Unix(int64(m.second), 0), ReturnDelay)
+			state, current = nextState(inputs{mode: c.mode, use: useOf(m.held)}, states, current, time.Unix(int64(m.second), 0), api.ReturnDelay)
 			got := ""
 			for _, d := range state.Devices {
-				got += map[[2]bool]string{{true, true}: "B", {true, false}: "C", {false, true}: "L", {false, false}: "-"}[[2]bool{d.NoClaims == "" && c.mode.Claims(), d.NoLimits == ""}]
+				got += map[[2]bool]string{{true, true}: "B", {true, false}: "C", {false, true}: "L", {false, false}: "-"}[[2]bool{d.NoClaims == "", d.NoLimits == ""}]
 				if !d.Condition().Healthy() {
 					t.Errorf("%s: at %d s %s counts as unhealthy", name, m.second, d.Name)
 				}

@@ -139,7 +139,8 @@ func (c *container) judgeNodes(expect int) (findings []finding.Finding) {
 	own := func(n Node) bool { return n.verbs() && !n.foreign() }
 	if c.paths(own) == "" {
 		return []finding.Finding{finding.New(finding.Error, "no-verbs-node", "this container has no node in %s", nodeDir).
-			WithFix("Name a claim in this container's resources.claims, or give Podman or Docker --device fabricwire.io/device=all. If you did, run `fabricwire doctor` on the node.")}
+			WithFix("Give this container a limit such as vpc.amazonaws.com/efa or a claim, or give Podman or Docker " +
+				"--device fabricwire.io/device=all. If you did, run `fabricwire doctor` on the node.")}
 	}
 	add(finding.Error, "granted-node-missing", "the claim grants %s, which this container lacks",
 		c.paths(func(n Node) bool { return own(n) && !n.Visible }),
@@ -166,7 +167,7 @@ func (c *container) judgeNodes(expect int) (findings []finding.Finding) {
 	}
 	if usable < expect {
 		findings = append(findings, finding.New(finding.Error, "too-few-devices", "%d of %s are usable in this container", usable, text.Count(expect, "expected device")).
-			WithFix("Mend what the other findings name, or raise the count in the claim."))
+			WithFix("Mend what the other findings name, or raise the count in the claim or the limit."))
 	}
 	return findings
 }

@@ -5,12 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/fabricwire/fabricwire/internal/api"
 )
-
-// EFAClass is the class that claims ask for unless they are told another.
-const EFAClass = api.EFAClass
 
 // MaxDevices is the most that Kubernetes allocates to one claim.
 const MaxDevices = 32

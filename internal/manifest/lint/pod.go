@@ -34,11 +34,15 @@ func (l *linter) checkPod(pod *workload.Pod) workload.Fabric {
 	hostIPC := pod.Spec.Get("hostIPC").IsTrue()
 	var all workload.Fabric
 	for _, c := range pod.Containers {
+		all |= l.catalog.Claimed(pod, c)
+	}
+	claimsEFAs := all&workload.EFA != 0
+	for _, c := range pod.Containers {
 		fabric := l.catalog.Claimed(pod, c)
 		if legacy := c.Asks(workload.EFAResource); legacy != nil {
-			if fabric&workload.EFA != 0 {
+			if claimsEFAs {
 				l.report(bothAPIs, legacy.Line,
-					"%s asks for EFAs both with a claim and with %s, but a node serves only one kind at a time", c, workload.EFAResource)
+					"%s asks for %s in a pod that also has a claim for EFAs, but a node serves only one kind at a time", c, workload.EFAResource)
 			}
 			fabric |= workload.EFA
 		}

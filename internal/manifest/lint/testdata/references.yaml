@@ -22,10 +22,21 @@ spec:
       claims: [{name: used}]
       limits:
         vpc.amazonaws.com/efa: ${EFA} # want error both-apis
-  - name: only-the-gpu
-    resources: {claims: [{name: used, request: gpu}], limits: {vpc.amazonaws.com/efa: 1}}
+  - name: beside-a-claim
+    resources: {limits: {vpc.amazonaws.com/efa: 1}} # want error both-apis
   - name: zero
     resources: {claims: [{name: used}], limits: {vpc.amazonaws.com/efa: "0"}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: only-the-gpu, namespace: a}
+spec:
+  hostIPC: true
+  resources: {limits: {hugepages-2Mi: 1Gi}}
+  resourceClaims: [{name: used, resourceClaimTemplateName: pair}]
+  containers:
+  - name: main
+    resources: {claims: [{name: used, request: gpu}], limits: {vpc.amazonaws.com/efa: 1}}
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
