@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/node"
@@ -40,6 +41,9 @@ func New(ctx context.Context, env *node.Env) (node.Allocator, error) {
 	a.claims = &claims{env: env, files: a.claimFiles, holders: a.holders, statuses: newStatusWriter(env), orphans: map[string]time.Time{}}
 	a.publisher = &publisher{env: env, kubelet: a.kubelet}
 	a.claims.rebuild(ctx)
+	if err := a.claims.expectEarlier(ctx); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot tell which claims the node had before a reboot; limits may come first")
+	}
 	return a, nil
 }
 

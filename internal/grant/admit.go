@@ -11,7 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
-// waitLimit is how long a refused claim keeps its cards from new limits. The kubelet asks again within 90 s.
+// waitLimit is how long an expected claim keeps its cards from new limits. The kubelet asks again within 90 s.
 const waitLimit = 3 * time.Minute
 
 // ErrDamaged refuses a holder while it is not known which cards are free.
@@ -21,10 +21,35 @@ var ErrDamaged = errors.New("a claim's state on this node is unreadable, so its 
 var errLimitsLost = errors.New("this node's record of resource limits is unreadable, so their devices are not known; " +
 	"the kubelet retries, and succeeds once that is rebuilt from its own")
 
-// waiter is a claim that the scheduler has allocated, and that waits for limits to leave its cards.
+// waiter is a claim that the scheduler has allocated, and that the kubelet will ask for again.
 type waiter struct {
-	grant *Grant
-	until time.Time
+	Grant *Grant    `json:"grant"`
+	Until time.Time `json:"until"`
+}
+
+// Expect keeps a claim's cards from new limits until it is admitted or deleted, or the kubelet has stopped asking for it.
+func (l *Ledger) Expect(g *Grant, now time.Time) error {
+	l.waiting[g.UID] = waiter{g, now.Add(waitLimit)}
+	return l.storeLimits()
+}
+
+func (l *Ledger) stopWaiting(uid string) error {
+	if _, waited := l.waiting[uid]; !waited {
+		return nil
+	}
+	delete(l.waiting, uid)
+	return l.storeLimits()
+}
+
+// Expire forgets the claims that have been expected for too long.
+func (l *Ledger) Expire(now time.Time) error {
+	var errs []error
+	for uid, w := range l.waiting {
+		if now.After(w.Until) {
+			errs = append(errs, l.stopWaiting(uid))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // AdmitClaim stores a grant, unless another holder has one of its cards.
@@ -39,9 +64,7 @@ func (l *Ledger) AdmitClaim(g *Grant, now time.Time) error {
 		return errLimitsLost
 	}
 	if err := l.limitConflicts(g); err != nil {
-		l.waiting[g.UID] = waiter{g, now.Add(waitLimit)}
-		l.changed.Fire()
-		return err
+		return errors.Join(err, l.Expect(g, now))
 	}
 	if err := g.Conflicts(l.grants); err != nil {
 		return err
@@ -110,10 +133,11 @@ func (l *Ledger) Use(now time.Time) Use {
 		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]string{},
 		Unknown: len(l.damaged) > 0 || l.limitsLost,
 	}
-	maps.DeleteFunc(l.waiting, func(_ string, w waiter) bool { return now.After(w.until) })
 	grants := l.All()
 	for _, uid := range slices.Sorted(maps.Keys(l.waiting)) {
-		grants = append(grants, l.waiting[uid].grant)
+		if w := l.waiting[uid]; !now.After(w.Until) {
+			grants = append(grants, w.Grant)
+		}
 	}
 	for _, g := range grants {
 		name, servesLimit := g.String(), g.servesLimit()

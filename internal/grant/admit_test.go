@@ -41,7 +41,8 @@ func TestOfAClaimAndALimitThatRaceForACardInTwoProcessesOneWins(t *testing.T) {
 }
 
 func TestAClaimThatLostGetsItsCardBeforeAnyLaterLimit(t *testing.T) {
-	s, claim := open(t, t.TempDir(), "boot"), holding("u", "card")
+	dir, claim := t.TempDir(), holding("u", "card")
+	s := open(t, dir, "boot")
 	lose := func() {
 		t.Helper()
 		testkit.Must(t, s.With(t.Context(), func(l *Ledger) error { return l.SetLimits(Limits{"card": {Namespace: "ml", Pod: "job"}}) }))
@@ -52,8 +53,8 @@ func TestAClaimThatLostGetsItsCardBeforeAnyLaterLimit(t *testing.T) {
 	}
 	forget := func() { testkit.Must(t, s.With(t.Context(), func(l *Ledger) error { return l.Delete("u") })) }
 	lose()
-	if err := admitLimit(t, s, noon.Add(2*time.Minute), "card"); err == nil {
-		t.Error("a limit took the card between the kubelet's retries")
+	if err := admitLimit(t, open(t, dir, "boot"), noon.Add(2*time.Minute), "card"); err == nil {
+		t.Error("in another process, a limit took the card between the kubelet's retries")
 	}
 	testkit.Must(t, admitLimit(t, s, noon, "another"), admitClaim(t, s, claim))
 	forget()
@@ -83,6 +84,9 @@ func TestLimitsOpenWholeOrKeepClaimsOut(t *testing.T) {
 		testkit.Must(t, os.WriteFile(filepath.Join(dir, "limits.json"), []byte(c.content), 0o644))
 		if err := admitClaim(t, open(t, dir, c.boot), holding("u", "pci-0000-4f-00-0")); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%.10s in %s: got %v, want %s", c.content, c.boot, err, c.want)
+		}
+		if err := admitLimit(t, open(t, dir, c.boot), noon, "pci-0000-50-00-0"); (err == nil) != (c.boot != "boot") {
+			t.Errorf("%.10s in %s: a limit for a waiting claim's card got %v", c.content, c.boot, err)
 		}
 	}
 }

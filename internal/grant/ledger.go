@@ -40,7 +40,7 @@ type Ledger struct {
 	limits  Limits
 	// limitsLost is true from finding their file unreadable until they are set again.
 	limitsLost bool
-	// waiting has the claims that lost a card to a limit, by UID. It is not stored, since the kubelet asks again.
+	// waiting has the claims that later limits must leave their cards to, by UID. They are stored with the limits.
 	waiting map[string]waiter
 }
 
@@ -149,15 +149,13 @@ func (l *Ledger) Put(g *Grant) error {
 	}
 	l.set(g)
 	delete(l.damaged, g.UID)
-	delete(l.waiting, g.UID)
-	return nil
+	return l.stopWaiting(g.UID)
 }
 
 // Delete removes a claim's state, readable or not.
 func (l *Ledger) Delete(uid string) error {
-	if _, waited := l.waiting[uid]; waited {
-		delete(l.waiting, uid)
-		l.changed.Fire()
+	if err := l.stopWaiting(uid); err != nil {
+		return err
 	}
 	i, found := l.find(uid)
 	if !found && l.damaged[uid] == nil {

@@ -31,7 +31,8 @@ type Limit struct {
 
 type limitsState struct {
 	envelope
-	Limits Limits `json:"limits"`
+	Limits  Limits            `json:"limits"`
+	Waiting map[string]waiter `json:"waiting,omitempty"`
 }
 
 // Limits returns a copy of the limits.
@@ -47,17 +48,24 @@ func (l *Ledger) SetLimits(limits Limits) error {
 		return nil
 	}
 	l.limits, l.limitsLost = limits, false
-	if err := errors.Join(l.touch(), l.storeLimits()); err != nil {
+	return l.storeLimits()
+}
+
+func (l *Ledger) storeLimits() error {
+	if err := errors.Join(l.touch(), l.writeLimits()); err != nil {
 		return fmt.Errorf("store the cards that limits hold: %w", err)
 	}
 	return nil
 }
 
-func (l *Ledger) storeLimits() error {
-	if len(l.limits) == 0 {
+func (l *Ledger) writeLimits() error {
+	switch {
+	case l.limitsLost:
+		return nil // the other process must find them lost too
+	case len(l.limits)+len(l.waiting) == 0:
 		return os.RemoveAll(l.limitsPath)
 	}
-	data, err := json.Marshal(limitsState{envelope{stateVersion, l.bootID}, l.limits})
+	data, err := json.Marshal(limitsState{envelope{stateVersion, l.bootID}, l.limits, l.waiting})
 	if err != nil {
 		return err
 	}
@@ -65,7 +73,7 @@ func (l *Ledger) storeLimits() error {
 }
 
 func (l *Ledger) loadLimits() error {
-	l.limits, l.limitsLost = Limits{}, false
+	l.limits, l.waiting, l.limitsLost = Limits{}, map[string]waiter{}, false
 	dir, name := filepath.Split(l.limitsPath)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -81,6 +89,8 @@ func (l *Ledger) loadLimits() error {
 	switch {
 	case err == nil:
 		maps.Copy(l.limits, stored.Limits)
+		maps.Copy(l.waiting, stored.Waiting)
+		maps.DeleteFunc(l.waiting, func(_ string, w waiter) bool { return w.Grant == nil })
 	case errors.Is(err, errNewer):
 		return fmt.Errorf("%s: %w", l.limitsPath, err)
 	case errors.Is(err, errOtherBoot):

@@ -39,7 +39,7 @@ func OpenStore(ctx context.Context, pluginDir, bootID string) (*Store, error) {
 		return nil, fmt.Errorf("open claim state: %w", err)
 	}
 	s := &Store{turn: make(chan struct{}, 1), ledger: Ledger{
-		dir: dir, limitsPath: filepath.Join(pluginDir, "limits.json"), bootID: bootID, lock: lock, waiting: map[string]waiter{},
+		dir: dir, limitsPath: filepath.Join(pluginDir, "limits.json"), bootID: bootID, lock: lock,
 	}}
 	if err := s.With(ctx, func(*Ledger) error { return nil }); err != nil {
 		return nil, errors.Join(err, lock.Close())

@@ -20,15 +20,19 @@ type inputs struct {
 	host  device.Snapshot
 	scans int
 	// probed is the last probe's result.
-	probed            map[string]health.Fault
-	conflicts         rival.Conflicts
-	use               grant.Use
-	mode, predecessor api.Mode
+	probed                 map[string]health.Fault
+	conflicts              rival.Conflicts
+	use                    grant.Use
+	mode, predecessor      api.Mode
+	kubeletSparesDRALimits bool
 }
 
 // nextState computes the State and the turns that follow before. It depends on its arguments alone.
 func nextState(in inputs, states []health.State, before turns, now time.Time, delay time.Duration) (*State, turns) {
-	s := &State{Host: in.host, Scans: in.scans, Conflicts: in.conflicts, Mode: in.mode, Predecessor: in.predecessor}
+	s := &State{
+		Host: in.host, Scans: in.scans, Conflicts: in.conflicts,
+		Mode: in.mode, Predecessor: in.predecessor, KubeletSparesDRALimits: in.kubeletSparesDRALimits,
+	}
 	for _, state := range states {
 		s.Devices = append(s.Devices, Device{State: state, Conflict: in.conflicts.Reason(state.Device)})
 	}

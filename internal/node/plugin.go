@@ -92,6 +92,7 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	if err := p.followLedger(ctx); err != nil {
 		return err
 	}
+	p.background(p.followKubeletVersion)
 	p.background(p.reportFaults)
 	p.background(func(ctx context.Context) error {
 		p.env.Reporter.Run(ctx)

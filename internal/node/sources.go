@@ -65,25 +65,27 @@ func (p *Plugin) followCounters() {
 
 func (p *Plugin) followLedger(ctx context.Context) error {
 	read := func(ctx context.Context) error {
-		use, err := grant.Read(ctx, p.env.Ledger, func(l *grant.Ledger) grant.Use { return l.Use(time.Now()) })
+		use, err := grant.Read(ctx, p.env.Ledger, func(l *grant.Ledger) grant.Use {
+			_ = l.Expire(time.Now()) // one that stays in the file counts for nothing
+			return l.Use(time.Now())
+		})
 		if err == nil {
 			p.loop.tell(func(in *inputs) { in.use = use })
 		}
 		return err
 	}
-	changed := p.env.Ledger.Changed()
+	logger, interval := klog.FromContext(ctx), ledgerInterval
+	// The other process of an update changes the ledger too.
+	var written wake.Signal
+	changed, byOther := p.env.Ledger.Changed(), written.Wait()
+	if err := dirwatch.Start(p.supporting.ctx, p.env.Ledger.Dirs(), func(dirwatch.Event) { written.Fire() }); err != nil {
+		logger.Error(err, "Cannot watch the ledger; polling instead")
+		interval = 2 * time.Second
+	}
 	if err := read(ctx); err != nil {
 		return err
 	}
 	p.background(func(ctx context.Context) error {
-		logger, interval := klog.FromContext(ctx), ledgerInterval
-		// The other process of an update changes the ledger too.
-		var written wake.Signal
-		byOther := written.Wait()
-		if err := dirwatch.Start(ctx, p.env.Ledger.Dirs(), func(dirwatch.Event) { written.Fire() }); err != nil {
-			logger.Error(err, "Cannot watch the ledger; polling instead")
-			interval = 2 * time.Second
-		}
 		for wake.Sleep(ctx, ledgerRest) {
 			select {
 			case <-ctx.Done():

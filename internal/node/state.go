@@ -21,6 +21,9 @@ type State struct {
 	Mode api.Mode
 	// Predecessor is what the process that this one replaces serves, for as long as that runs.
 	Predecessor api.Mode
+	// KubeletSparesDRALimits is true once the kubelet is known to be of 1.36 or later. After a restart
+	// an older one fails a pod that got its limit through DRA, if that resource has ever been registered.
+	KubeletSparesDRALimits bool
 
 	replaced chan struct{}
 }
@@ -39,6 +42,8 @@ type Device struct {
 	// Claimed and LimitIDs are set only for a card that is kept from the API through which it is held.
 	Claimed  bool
 	LimitIDs []string
+	// LimitViaDRA is true if a pod asked for the card with a limit, and has it through a claim.
+	LimitViaDRA bool
 }
 
 // Class returns the class to which the card belongs.

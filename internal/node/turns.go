@@ -64,6 +64,7 @@ func divide(devices []Device, in inputs, before turns, now time.Time, delay time
 			}
 			d.NoClaims = whyNoClaims(d.Name, in, after[class])
 			d.NoLimits = whyNoLimits(d.Name, in, after[class], held)
+			d.LimitViaDRA = in.use.LimitsViaDRA[d.Name]
 			d.Claimed = d.NoClaims != "" && in.use.Claims[d.Name] != ""
 			if d.NoLimits != "" {
 				d.LimitIDs = in.use.Limits[d.Name]

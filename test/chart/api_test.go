@@ -46,16 +46,16 @@ func deviceClasses(t *testing.T, values string) map[string]*resourceapi.DeviceCl
 
 func TestOneDaemonSetServesEveryMode(t *testing.T) {
 	for _, c := range []struct {
-		values               string
-		follows, mayRegister bool
+		values  string
+		follows bool
 	}{
-		{"", false, true},
-		{noResourceNames, false, true},
-		{"api: dra", false, false},
-		{"api: device-plugin", false, true},
-		{"apiByNodeLabel: true", true, true},
-		{"{api: dra, apiByNodeLabel: true}", true, true},
-		{"{api: device-plugin, apiByNodeLabel: true}", true, true},
+		{"", false},
+		{noResourceNames, false},
+		{"api: dra", false},
+		{"api: device-plugin", false},
+		{"apiByNodeLabel: true", true},
+		{"{api: dra, apiByNodeLabel: true}", true},
+		{"{api: device-plugin, apiByNodeLabel: true}", true},
 	} {
 		sets := objects[appsv1.DaemonSet](t, c.values, "node-daemonset.yaml")
 		if len(sets) != 1 {
@@ -71,8 +71,9 @@ func TestOneDaemonSetServesEveryMode(t *testing.T) {
 		}
 		pod := sets[0].Spec.Template.Spec
 		follows := slices.Contains(pod.Containers[0].Args, "--api-by-node-label")
+		// Even under api: dra, for the pods that got a limit before.
 		mayRegister := slices.Contains(writableHostPaths(t, pod), "/var/lib/kubelet/device-plugins")
-		if follows != c.follows || mayRegister != c.mayRegister {
+		if follows != c.follows || !mayRegister {
 			t.Errorf("%+v: the plugin follows the label: %v; it may register: %v", c, follows, mayRegister)
 		}
 	}

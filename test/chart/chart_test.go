@@ -132,7 +132,7 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 		},
 		{
 			values: `{api: dra, driverName: dra.net, paths: {kubelet: "/k0s: #1/", cdi: /etc/cdi, nriSocket: /run/k0s/nri.sock}}`,
-			paths:  []string{"/etc/cdi", "/k0s: #1/plugins/dra.net", "/k0s: #1/plugins_registry", "/run/k0s"},
+			paths:  []string{"/etc/cdi", "/k0s: #1/plugins/dra.net", "/k0s: #1/plugins_registry", "/run/k0s", "/var/lib/kubelet/device-plugins"},
 			args:   []string{"--kubelet-dir=/k0s: #1", "--cdi-dir=/etc/cdi", "--nri-socket=/run/k0s/nri.sock", "--driver-name=dra.net"},
 		},
 		{
@@ -143,7 +143,7 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 		},
 		{
 			values: `{api: dra, memlock: 68719476736, paths: {nriSocket: ""}}`,
-			paths:  []string{"/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
+			paths:  []string{"/var/lib/kubelet/device-plugins", "/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
 			args:   []string{"--nri-socket=", "--memlock=68719476736"},
 		},
 	} {

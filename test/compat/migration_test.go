@@ -89,16 +89,18 @@ func fromDevicePlugin(t *testing.T, l *lab.Lab) {
 		}
 	})
 
-	step(t, "wholly on DRA, the node lets the device plugin's pod keep its card and serves new limits through claims", func(t *testing.T) {
+	step(t, "wholly on DRA, the node lets the device plugin's pod keep its card, and then serves new limits through claims", func(t *testing.T) {
 		l.Install(t, quick, "api: dra")
 		waitForWithheld(t, l, 2, 1)
-		waitForAllocatable(t, l, efa, 0)
-		viaDRA := legacyPod(ns, "via-dra", 2)
-		l.Create(t, viaDRA)
-		served(t, l, viaDRA, 2, slices.Concat(kept, limitedNodes)...)
+		waitForAllocatable(t, l, efa, 1)
 		restartsWith(t, l, limited, limitedNodes)
-		l.DeletePods(t, limited, viaDRA)
+		l.DeletePods(t, limited)
 		waitForWithheld(t, l, 3, 1)
+		waitForAllocatable(t, l, efa, 0)
+		viaDRA := legacyPod(ns, "via-dra", 3)
+		l.Create(t, viaDRA)
+		served(t, l, viaDRA, 3, kept...)
+		l.DeletePods(t, viaDRA)
 	})
 
 	step(t, "the old plugin gets the node back", func(t *testing.T) {

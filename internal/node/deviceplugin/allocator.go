@@ -5,6 +5,7 @@ package deviceplugin
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/fabricwire/fabricwire/internal/api"
@@ -72,8 +73,25 @@ func servesLimits(env *node.Env, state *node.State) bool {
 	return env.Mode.Limits() || state.Mode.Limits()
 }
 
-// registers reports whether a class should be registered now. Beside a rival it is
-// not: even an empty list would replace the rival's, if the names are the same.
+// registers reports whether a class should be registered now.
 func registers(env *node.Env, state *node.State, class api.Class) bool {
-	return servesLimits(env, state) && state.MayServe(api.DevicePlugin) && !state.Conflicts.Contested(class)
+	switch {
+	case !state.MayServe(api.DevicePlugin), state.Conflicts.Contested(class):
+		// Even an empty list would replace a rival's, if the names are the same.
+		return false
+	case anyCard(state, class, func(d node.Device) bool { return len(d.LimitIDs) > 0 }):
+		// The kubelet starts no container of a holder once its plugin has been gone for 5 minutes.
+		return true
+	case hasLimitViaDRA(state, class) && !state.KubeletSparesDRALimits:
+		return false
+	}
+	return servesLimits(env, state)
+}
+
+func anyCard(state *node.State, class api.Class, is func(node.Device) bool) bool {
+	return slices.ContainsFunc(state.Devices, func(d node.Device) bool { return d.Class() == class && is(d) })
+}
+
+func hasLimitViaDRA(state *node.State, class api.Class) bool {
+	return anyCard(state, class, func(d node.Device) bool { return d.LimitViaDRA })
 }

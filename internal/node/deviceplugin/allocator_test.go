@@ -302,3 +302,27 @@ func TestNoSocketIsOpenedBesideAPredecessorThatServesOnlyDRA(t *testing.T) {
 	testkit.Must(t, old.Close())
 	r.connect()
 }
+
+func TestWhenAResourceIsRegistered(t *testing.T) {
+	card := func(ids []string, viaDRA bool) []node.Device {
+		d := node.Device{LimitIDs: ids, LimitViaDRA: viaDRA}
+		d.Type = device.EFA
+		return []node.Device{d}
+	}
+	for name, c := range map[string]struct {
+		install             api.Mode
+		state               node.State
+		registers, preStart bool
+	}{
+		"labelled for claims":                   {api.Both, node.State{Mode: api.DRA}, true, true},
+		"wholly on DRA":                         {api.DRA, node.State{Mode: api.DRA}, false, true},
+		"wholly on DRA, with an earlier holder": {api.DRA, node.State{Mode: api.DRA, Devices: card([]string{first}, false)}, true, true},
+		"a limit through DRA before 1.36":       {api.Both, node.State{Mode: api.Both, Devices: card(nil, true)}, false, false},
+		"a limit through DRA from 1.36":         {api.Both, node.State{Mode: api.Both, Devices: card(nil, true), KubeletSparesDRALimits: true}, true, false},
+	} {
+		r := &resource{env: &node.Env{Config: node.Config{Mode: c.install, InjectNRI: true}}, class: api.EFA}
+		if got, preStart := registers(r.env, &c.state, r.class), r.needsPreStart(&c.state); got != c.registers || preStart != c.preStart {
+			t.Errorf("%s: it registers: %t; with PreStartContainer: %t", name, got, preStart)
+		}
+	}
+}

@@ -141,7 +141,7 @@ func (r *resource) serve(ctx context.Context, registered func(socket string)) er
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	s := &service{resource: r, watched: make(chan struct{}), ended: ctx.Done(), end: end}
+	s := &service{resource: r, preStart: r.needsPreStart(r.env.State()), watched: make(chan struct{}), ended: ctx.Done(), end: end}
 	server := grpc.NewServer()
 	pluginapi.RegisterDevicePluginServer(server, s)
 	go func() {

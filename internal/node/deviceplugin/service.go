@@ -35,15 +35,21 @@ type service struct {
 	// watched is closed once the kubelet has been sent the devices.
 	watched chan struct{}
 	once    sync.Once
+	// preStart holds for the whole registration.
+	preStart bool
 	// end ends the registration, and closes ended.
 	ended <-chan struct{}
 	end   func()
 }
 
-// pluginOptions asks for PreStartContainer only where it is needed, since it
-// keeps containers from restarting while the plugin is down.
+// needsPreStart asks for PreStartContainer only where it is needed, since it keeps containers from
+// restarting while the plugin is down. It also stops every container that got its limit through DRA.
+func (r *resource) needsPreStart(state *node.State) bool {
+	return r.env.InjectNRI && !hasLimitViaDRA(state, r.class)
+}
+
 func (s *service) pluginOptions() *pluginapi.DevicePluginOptions {
-	return &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true, PreStartRequired: s.env.InjectNRI}
+	return &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true, PreStartRequired: s.preStart}
 }
 
 // GetDevicePluginOptions implements the kubelet's API.
@@ -51,7 +57,7 @@ func (s *service) GetDevicePluginOptions(context.Context, *pluginapi.Empty) (*pl
 	return s.pluginOptions(), nil
 }
 
-// ListAndWatch sends the devices whenever they change, for as long as the resource should be registered.
+// ListAndWatch sends the devices whenever they change, for as long as the resource should be registered in this way.
 func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingServer[pluginapi.ListAndWatchResponse]) error {
 	first := false
 	s.once.Do(func() { first = true })
@@ -62,12 +68,18 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 	refresh := time.NewTicker(listRefresh)
 	defer refresh.Stop()
 	var sent *pluginapi.ListAndWatchResponse
+	var predecessor api.Mode
 	for due, resend := true, s.resend.Wait(); ; {
 		state := s.env.State()
 		if !registers(s.env, state, s.class) {
 			s.standBy(stream.Context())
 			return nil
 		}
+		if s.preStart != s.needsPreStart(state) {
+			return nil
+		}
+		// The kubelet may have the predecessor's last list.
+		due, predecessor = due || predecessor != state.Predecessor, state.Predecessor
 		list := offer(s.devices(state), s.env.Shares)
 		if due || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {

@@ -20,8 +20,7 @@ import (
 const (
 	// heldInterval is how often the kubelet is asked while limits hold cards, and idleInterval how often otherwise.
 	heldInterval, idleInterval = 2 * time.Second, time.Minute
-	// grace covers the time from an allocation until the kubelet has recorded it, and
-	// that in which a restarted kubelet lists no pods.
+	// grace covers the time from an allocation until the kubelet has recorded it.
 	grace = 10 * time.Second
 )
 
@@ -37,32 +36,25 @@ type tracker struct {
 	// recordedPods has the UIDs of the pods with devices at the last look. It is nil if that failed.
 	recordedPods atomic.Pointer[map[string]bool]
 
-	// The rest belongs to run.
-	missingSince map[string]time.Time
-	lastDoubt    []string
+	// lastDoubt belongs to run.
+	lastDoubt []string
 }
 
 // sighting is what one look shows to be in use, by the kubelet's id.
 type sighting struct {
 	at time.Time
-	// listed names the pods. recorded is from the checkpoint.
+	// listed names the pods. recorded is from the checkpoint, and nil if that could not be read.
 	listed   grant.Limits
 	recorded map[string]bool
-	// exact are the classes for which the checkpoint is kept up to date. For the others it is ignored.
-	exact map[api.Class]bool
 	// running are the cards of containers that have not stopped, which a force-deleted pod can still have.
 	running map[string]bool
-	// whole is false if a source that is needed could not be read.
-	whole bool
-}
-
-func (s sighting) allExact() bool {
-	return !slices.Contains(slices.Collect(maps.Values(s.exact)), false)
+	// blind is true before the runtime has been asked, when nothing may be freed.
+	blind bool
 }
 
 // restore books what the checkpoint has, since an earlier boot or release has left no ledger.
 func (t *tracker) restore(ctx context.Context) {
-	s := sighting{at: time.Now(), exact: map[api.Class]bool{api.EFA: true, api.RDMA: true, api.Neuron: true}}
+	s := sighting{at: time.Now(), blind: true}
 	err := t.readCheckpoint(&s)
 	if err = errors.Join(err, t.book(ctx, s)); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot tell which cards limits hold; will retry")
@@ -73,7 +65,7 @@ func (t *tracker) run(ctx context.Context) {
 	logged := ""
 	for {
 		state, changed := t.env.State(), t.env.Ledger.Changed()
-		s, err := t.look(ctx, state)
+		s, err := t.look(ctx)
 		err = errors.Join(err, t.book(ctx, s))
 		limits, readErr := grant.Read(ctx, t.env.Ledger, (*grant.Ledger).Limits)
 		// A predecessor that is older than the ledger allocates without it.
@@ -108,12 +100,10 @@ func (t *tracker) awaitLimit(ctx context.Context, changed <-chan struct{}) bool 
 	}
 }
 
-func (t *tracker) look(ctx context.Context, state *node.State) (sighting, error) {
-	s := sighting{at: time.Now(), listed: grant.Limits{}, exact: map[api.Class]bool{}, running: map[string]bool{}}
-	for _, class := range api.Classes {
-		s.exact[class] = registers(t.env, state, class)
-	}
-	account, err := kubelet.Ask(ctx, t.env.Files, t.env.KubeletDir)
+func (t *tracker) look(ctx context.Context) (sighting, error) {
+	s := sighting{at: time.Now(), listed: grant.Limits{}, running: map[string]bool{}}
+	// Without the list, the checkpoint still has every holder.
+	account, _ := kubelet.Ask(ctx, t.env.Files, t.env.KubeletDir)
 	var doubt []string
 	for _, pod := range account.Pods {
 		doubt = append(doubt, pod.GetNamespace()+"/"+pod.GetName())
@@ -125,12 +115,7 @@ func (t *tracker) look(ctx context.Context, state *node.State) (sighting, error)
 			}
 		}
 	}
-	if s.allExact() {
-		// The list then only adds the pods' names, and hurries the checkpoint along.
-		err = nil
-	}
-	err = errors.Join(err, t.readCheckpoint(&s))
-	s.whole = err == nil
+	err := t.readCheckpoint(&s)
 	containers, _ := t.env.Runtime.Running()
 	for _, c := range containers {
 		for _, h := range limitsOf(c) {
@@ -158,10 +143,7 @@ func (t *tracker) readCheckpoint(s *sighting) error {
 	s.recorded = map[string]bool{}
 	for _, a := range allocations {
 		for _, id := range ownIDs(t.env, a.ResourceName, a.IDs()) {
-			pods[a.PodUID] = true
-			if s.exact[t.env.Resources.Class(a.ResourceName)] {
-				s.recorded[id] = true
-			}
+			pods[a.PodUID], s.recorded[id] = true, true
 		}
 	}
 	t.recordedPods.Store(&pods)
@@ -173,15 +155,12 @@ func (t *tracker) book(ctx context.Context, s sighting) error {
 		if s.recorded == nil && ledger.Use(s.at).Unknown {
 			return nil // what is lost must not pass for nothing
 		}
-		var limits grant.Limits
-		limits, t.missingSince = reconcile(ledger.Limits(), s, t.missingSince)
-		return ledger.SetLimits(limits)
+		return ledger.SetLimits(reconcile(ledger.Limits(), s))
 	})
 }
 
-// reconcile adds what s shows to the limits, and drops what has been missing for
-// long enough. It also returns since when each id that it keeps has been missing.
-func reconcile(limits grant.Limits, s sighting, missingSince map[string]time.Time) (grant.Limits, map[string]time.Time) {
+// reconcile adds to the limits what s shows, and drops what it does not.
+func reconcile(limits grant.Limits, s sighting) grant.Limits {
 	keep := func(id string) grant.Limit {
 		limit, known := limits[id]
 		if !known {
@@ -196,26 +175,13 @@ func reconcile(limits grant.Limits, s sighting, missingSince map[string]time.Tim
 		pod.Booked = keep(id).Booked
 		limits[id] = pod
 	}
-	// The checkpoint has every holder from the moment that it is recorded, across restarts too.
-	patience := time.Duration(0)
-	if !s.allExact() {
-		patience = grace
-	}
-	cards, missing := map[string]bool{}, map[string]time.Time{}
+	cards := map[string]bool{}
 	for id, limit := range limits {
 		card, _ := api.ParseID(id)
 		cards[card] = true
-		if !s.whole || s.recorded[id] || s.listed[id].Pod != "" || s.running[card] {
-			continue
-		}
-		since, known := missingSince[id]
-		if !known {
-			since = s.at
-		}
-		if s.at.Sub(limit.Booked) > grace && s.at.Sub(since) >= patience {
+		shown := s.recorded[id] || s.listed[id].Pod != "" || s.running[card]
+		if !shown && !s.blind && s.recorded != nil && s.at.Sub(limit.Booked) > grace {
 			delete(limits, id)
-		} else {
-			missing[id] = since
 		}
 	}
 	for card := range s.running {
@@ -223,5 +189,5 @@ func reconcile(limits grant.Limits, s sighting, missingSince map[string]time.Tim
 			limits[card] = keep(card)
 		}
 	}
-	return limits, missing
+	return limits
 }

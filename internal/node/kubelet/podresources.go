@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net"
 	"path"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/types"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
@@ -27,6 +29,23 @@ type Account struct {
 	Offered []*podresources.ContainerDevices
 	// Pods leaves out ordinary init containers. A kubelet that has just restarted lists no pods.
 	Pods []*podresources.PodResources
+}
+
+// Claims returns the claims in which pods have devices of a DRA driver, each once.
+func (a Account) Claims(driver string) []types.NamespacedName {
+	var names []types.NamespacedName
+	ofDriver := func(held *podresources.ClaimResource) bool { return held.GetDriverName() == driver }
+	for _, pod := range a.Pods {
+		for _, container := range pod.GetContainers() {
+			for _, claim := range container.GetDynamicResources() {
+				name := types.NamespacedName{Namespace: claim.GetClaimNamespace(), Name: claim.GetClaimName()}
+				if slices.ContainsFunc(claim.GetClaimResources(), ofDriver) && !slices.Contains(names, name) {
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	return names
 }
 
 // PodResourcesSocket returns where the kubelet with that root directory tells which pod has what.

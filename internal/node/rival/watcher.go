@@ -175,6 +175,10 @@ func (w *Watcher) lingering(before, live []Rival) []Rival {
 	}
 	for _, r := range before {
 		if time.Since(w.lastSeen[r.Name]) < w.Delay && !slices.ContainsFunc(live, func(l Rival) bool { return l.Name == r.Name }) {
+			// It is registered no more, so nothing is lost if this project's plugin hangs up.
+			if r.Socket != "" {
+				r.Resource = ""
+			}
 			live = append(live, r)
 		}
 	}

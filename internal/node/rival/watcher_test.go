@@ -184,7 +184,11 @@ func TestRivalMustStayAwayForTheDelay(t *testing.T) {
 	r.Delay = time.Hour
 	listener := r.listen(DevicePluginDir + "/aws-efa-device-plugin.sock")
 	r.withholds("listening", "pci-a pci-b", func() {})
+	registered := r.Conflicts().Registers(efa)
 	r.withholds("just gone", "pci-a pci-b", func() { _ = listener.Close() })
+	if !registered || r.Conflicts().Registers(efa) {
+		t.Error("it should count as registered for just as long as it listens")
+	}
 	r.withholds("long gone", "", func() { r.Delay = 0 })
 }
 

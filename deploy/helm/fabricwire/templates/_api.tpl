@@ -3,11 +3,6 @@
 {{- if or .Values.apiByNodeLabel (ne .Values.api "device-plugin") }}true{{ end -}}
 {{- end -}}
 
-{{/* Not empty if some node may register with the kubelet as a device plugin. */}}
-{{- define "fabricwire.servesLimits" -}}
-{{- if or .Values.apiByNodeLabel (ne .Values.api "dra") }}true{{ end -}}
-{{- end -}}
-
 {{/* Not empty if the driver writes claims' status. */}}
 {{- define "fabricwire.writesStatus" -}}
 {{- if .Values.claimStatus }}{{ include "fabricwire.servesClaims" . }}{{ end -}}

@@ -148,7 +148,7 @@ spec:
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
-            - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}{{ if not (include "fabricwire.servesLimits" .) }}, readOnly: true{{ end }}}
+            - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, readOnly: true}
             {{- range $name, $path := $directories }}
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
