@@ -69,6 +69,10 @@ func (c *cluster) inferentia(t *testing.T) {
 	} else {
 		second = lab.Pod(ns, second.Name)
 		second.Spec.Containers[0].Resources.Limits = corev1.ResourceList{"aws.amazon.com/neuron": resource.MustParse("1")}
+		// Until the kubelet has said that the claim has the device, the pod would be bound and fail.
+		c.WaitForLine(t, func() string {
+			return c.Kubectl(t, "get", "node", lab.NodeName, `--output=jsonpath=[{.status.allocatable.aws\.amazon\.com/neuron}]`)
+		}, "[0]")
 	}
 	c.Create(t, second)
 	c.WaitUnschedulable(t, second)
