@@ -54,7 +54,7 @@ func (b *bench) idle(t *testing.T) {
 	}
 	const note = "Read at even intervals of the idle time."
 	b.report(row{name: "Idle memory, anonymous", unit: "MiB", note: note}, anonymous, 0, 0.5)
-	b.report(row{name: "Idle memory, resident", unit: "MiB", note: note}, resident, 0, 0.75)
+	b.report(row{name: "Idle memory, resident", unit: "MiB", note: note}, resident, 0, 0.7)
 	name := fmt.Sprintf("Idle for %s, ", length)
 	b.report(row{name: name + "API writes", most: new(0.0)}, writes, 0, 0)
 	b.report(row{name: name + "API reads"}, reads, 0, 0)

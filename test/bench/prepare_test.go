@@ -59,8 +59,9 @@ func (b *bench) prepare(t *testing.T, count int) {
 	if b.peer != nil {
 		note += " A peer may limit its request rate, so it gets a few spaced calls: too few for a p99."
 	}
-	b.report(row{name: name + "median", unit: "ms", note: note}, medians, 1.25, 0)
-	b.report(row{name: name + "p99", unit: "ms", note: note}, tails, 1.25, 0)
+	target := map[int]float64{1: 1.25, 32: 1.4}[count]
+	b.report(row{name: name + "median", unit: "ms", note: note}, medians, target, 0)
+	b.report(row{name: name + "p99", unit: "ms", note: note}, tails, target, 0)
 }
 
 // burst prepares as many claims at once as a node has pods.
