@@ -3,7 +3,6 @@ package lab
 import (
 	"cmp"
 	"context"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +32,7 @@ func (n *Node) Watch(t T, check func(*corev1.Node) error) (stop func()) {
 	now := n.Object(t)
 	result := make(chan error, 1)
 	go func() {
+		defer close(result)
 		failure := check(now)
 		if failure == nil {
 			_, err := watchtools.Until(ctx, now.ResourceVersion, source, func(event watch.Event) (bool, error) {
@@ -45,12 +45,13 @@ func (n *Node) Watch(t T, check func(*corev1.Node) error) (stop func()) {
 		}
 		result <- failure
 	}()
-	stop = sync.OnceFunc(func() {
+	stop = func() {
+		t.Helper()
 		cancel()
 		if err := <-result; err != nil {
 			t.Fatalf("while node %s was watched: %v", n.Name, err)
 		}
-	})
+	}
 	t.Cleanup(stop)
 	return stop
 }
