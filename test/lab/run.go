@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -13,6 +14,9 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
+
+// Full reports whether this is `make test-full`, which widens the matrices that `make test` only samples.
+func Full() bool { return os.Getenv("FULL") == "1" }
 
 // KubernetesFlag defines the flag -kubernetes, for a suite that runs on either version. The result gives the Options
 // for that version and the containerd of its time.
