@@ -26,6 +26,7 @@ var (
 	idleFlag   = flag.Duration("idle", 10*time.Minute, "length of the idle row")
 	peerFlag   = flag.String("peer", "", "shell `command` of another DRA driver; see peerCommand for what it is given")
 	peerDriver = flag.String("peer-driver", "", "the peer's DRA driver `name`")
+	options    = lab.KubernetesFlag()
 )
 
 // bench is what the rows share.
@@ -47,7 +48,7 @@ func TestBench(t *testing.T) {
 	if _, inside := lab.Inside(); !inside && !testing.Short() {
 		buildFloor(t)
 	}
-	lab.Run(t, lab.Options{}, func(t *testing.T, l *lab.Lab) {
+	lab.Run(t, options(t), func(t *testing.T, l *lab.Lab) {
 		b := newBench(t, l)
 		rows := []struct {
 			name    string
@@ -56,7 +57,7 @@ func TestBench(t *testing.T) {
 			{"prepare1", func(t *testing.T) { b.prepare(t, 1) }},
 			{"prepare32", func(t *testing.T) { b.prepare(t, 32) }},
 			{"pods", b.pods}, {"burst", b.burst}, {"nri", b.nri}, {"start", b.startUp},
-			{"change", b.change}, {"idle", b.idle}, {"scan", b.scan},
+			{"change", b.change}, {"idle", b.idle}, {"scan", b.scan}, {"waiting", b.waiting},
 		}
 		var names []string
 		for _, row := range rows {
