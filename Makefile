@@ -16,7 +16,7 @@ LABS ?= 3
 BUILD := go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-unit test-lab scale soak bench tools lint generate clean
+.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-full test-unit test-lab test-oldest scale soak bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -59,7 +59,10 @@ demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual m
 	@go -C test build -o ../bin/demo-rdma ./cmd/demo
 	@bin/demo-rdma -rdma $(if $(filter-out 0,$(KEEP)),-keep)
 
-test: lint test-unit test-lab ## Run everything
+test: lint test-unit test-lab ## Run every test
+
+test-full: export FULL := 1
+test-full: test test-oldest ## Run every test in its widest form, and those of limits and upgrades on Kubernetes 1.34 too
 
 test-unit: ## Run the product's tests under the race detector
 	CGO_ENABLED=1 go test -race ./...
@@ -72,8 +75,12 @@ fuzz: ## Fuzz each reader for FUZZTIME; make test runs only their seeds
 tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
 
-test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some
-	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./...
+test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some, FULL=1 widens them
+	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./upgrade ./limits ./...
+
+test-oldest: tools ## Run the tests of limits and upgrades on Kubernetes 1.34
+	go -C test test -p $(LABS) -count=1 -timeout 80m ./upgrade ./limits -kubernetes 1.34
+	go -C test test -count=1 -run TestBench/waiting ./bench -kubernetes 1.34
 
 scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 	@go -C test/scale test -timeout 0 -nodes $(or $(NODES),5000)
@@ -81,7 +88,7 @@ scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 # PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
 	@go -C test/bench test -timeout 0 -run '^TestBench$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
-		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE))
+		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE)) $(if $(KUBERNETES),-kubernetes $(KUBERNETES))
 
 SEED ?= 1
 PODS ?= 2000
