@@ -19,7 +19,7 @@ type Process interface {
 	Memlock() (soft, hard uint64, err error)
 	// Size returns the bytes of the file system that holds path.
 	Size(path string) (uint64, error)
-	Getenv(name string) string
+	LookupEnv(name string) (string, bool)
 }
 
 // Needs are what the job asks for. The zero value suits most jobs.
@@ -55,9 +55,10 @@ type container struct {
 func Run(fsys fs.FS, process Process, needs Needs) Report {
 	c := &container{fsys: fsys, process: process}
 	findings := c.survey()
+	job := c.job()
 	limit, memlock := c.memlock(needs.Memlock)
 	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), c.alignment(), memlock,
-		c.libraries(), c.environment(), c.hugePages(), c.sharedMemory())
+		c.libraries(), c.environment(job), c.hugePages(job), c.sharedMemory())
 	for i, f := range findings {
 		if slices.Contains(needs.Ignore, f.Code) {
 			findings[i].Severity = finding.Info

@@ -37,7 +37,11 @@ type pod struct {
 func (p *pod) Open(node string) error                { return p.errnos[path.Base(node)] }
 func (p *pod) Memlock() (soft, hard uint64, _ error) { return p.soft, p.hard, nil }
 func (p *pod) Size(string) (uint64, error)           { return p.shm, nil }
-func (p *pod) Getenv(name string) string             { return p.env[name] }
+
+func (p *pod) LookupEnv(name string) (string, bool) {
+	value, set := p.env[name]
+	return value, set
+}
 
 func (p *pod) write(name, content string) { p.files[name] = &fstest.MapFile{Data: []byte(content)} }
 
@@ -139,6 +143,14 @@ var cases = []struct {
 	{"FI_PROVIDER=^efa", "", changes{withEnv("FI_PROVIDER", "^efa")}, []string{"error transport-disabled"}},
 	{"harmless variables", "", changes{withEnv("FI_PROVIDER", "shm,efa"), withEnv("NCCL_IB_DISABLE", "1")}, nil},
 	{"NCCL_IB_DISABLE", "roce", changes{withEnv("NCCL_IB_DISABLE", "1")}, []string{"error transport-disabled"}},
+	{"libfabric on TCP beside RoCE", "roce", changes{withEnv("FI_PROVIDER", "tcp")}, []string{"warning transport-disabled"}},
+	{"another pod's card", "roce", changes{withEnv("NCCL_IB_HCA", "=mlx5_1")}, []string{"error card-not-here: none of this container's cards (mlx5_0)"}},
+	{"one of another pod's cards", "", changes{limitOf(0, 1), withEnv("FI_EFA_IFACE", "rdmap16s27,efa_9")}, []string{"warning card-not-here: off rdmap32s27"}},
+	{"its own card and address", "roce", changes{withEnv("UCX_NET_DEVICES", "mlx5_0:1"), withEnv("NCCL_IB_GID_INDEX", "0")}, nil},
+	{"another pod's address", "roce", changes{withEnv("NCCL_IB_GID_INDEX", "3")}, []string{"error card-not-here: only at the indexes [0]"}},
+	{"UCX on an interface", "roce", changes{withEnv("UCX_NET_DEVICES", "ens1f0np0")}, []string{"error transport-disabled"}},
+	{"a retired variable", "", changes{withEnv("FI_EFA_MTU_SIZE", "")}, []string{"error harmful-env: aborts"}},
+	{"RDMA turned off", "", changes{withEnv("FI_EFA_USE_DEVICE_RDMA", "0")}, []string{"warning harmful-env"}},
 
 	{"huge pages not requested", "", changes{with("sys/fs/cgroup/hugetlb.2MB.max", "0\n")}, []string{"warning huge-pages-unavailable: Request hugepages-2Mi"}},
 	{"huge pages all taken", "", changes{with(freePages, "0")}, []string{"warning huge-pages-unavailable: vm.nr_hugepages"}},

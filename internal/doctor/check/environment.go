@@ -1,41 +1,55 @@
 package check
 
 import (
-	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/settings"
 )
 
-// off reads a boolean as libfabric does.
-func off(value string) bool {
-	return slices.Contains([]string{"0", "no", "false", "off"}, strings.ToLower(value))
+var settingCodes = map[settings.Kind]string{settings.Disables: "transport-disabled", settings.Misnames: "card-not-here", settings.Breaks: "harmful-env"}
+
+// job describes the container to the table of settings.
+func (c *container) job() settings.Job {
+	job := settings.Job{EFA: c.efa, Verbs: c.other, Settings: map[string]settings.Setting{}, Container: &settings.Container{}}
+	job.Collectives = c.findLibraries().has("libnccl.so") || c.onNeuron()
+	for _, name := range settings.Names() {
+		if value, set := c.process.LookupEnv(name); set {
+			job.Settings[name] = settings.Setting{Name: name, Value: value}
+		}
+	}
+	job.Container.Interfaces, _ = hostfs.List(c.fsys, "sys/class/net")
+	for _, d := range c.devices {
+		card := settings.Card{Name: d.IBName, EFA: d.Type == device.EFA}
+		for _, port := range d.Ports {
+			if port.Active() {
+				card.Ports = append(card.Ports, settings.Port{Number: port.Number, RoCE: d.Type == device.RoCE, GIDs: c.gidIndexes(d, port)})
+			}
+		}
+		job.Container.Cards = append(job.Container.Cards, card)
+	}
+	return job
 }
 
 // environment finds variables that keep libraries off the container's devices.
-func (c *container) environment() (findings []finding.Finding) {
-	for _, variable := range []struct {
-		name     string
-		applies  bool
-		disables func(value string) bool
-	}{
-		{"FI_PROVIDER", c.efa, excludesEFA},
-		{"NCCL_NET_PLUGIN", c.efa, func(v string) bool { return v == "none" }},
-		{"NCCL_NET", c.efa || c.other, func(v string) bool { return v == "socket" }},
-		// With EFA, NCCL's own verbs transport is not the one in use.
-		{"NCCL_IB_DISABLE", c.other && !c.efa, func(v string) bool { return v == "1" }},
-	} {
-		if value := c.process.Getenv(variable.name); variable.applies && value != "" && variable.disables(strings.ToLower(value)) {
-			findings = append(findings, finding.New(finding.Error, "transport-disabled", "%s=%.80s keeps the job off its RDMA devices", variable.name, value).
-				WithFix("Unset "+variable.name+" in the pod and in the image."))
+func (c *container) environment(job settings.Job) (findings []finding.Finding) {
+	for _, name := range settings.Names() {
+		s, set := job.Settings[name]
+		if !set {
+			continue
+		}
+		if harm, harmful := settings.Judge(s, job); harmful {
+			findings = append(findings, finding.New(harm.Severity, settingCodes[harm.Kind], "%s is set, %s", s, harm.Effect).WithFix(sentence(harm.Fix)))
 		}
 	}
 	return findings
 }
 
-// excludesEFA reads libfabric's list of providers, which "^" turns into its opposite.
-func excludesEFA(value string) bool {
-	list, negated := strings.CutPrefix(value, "^")
-	named := slices.Contains(strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune(",;+: ", r) }), "efa")
-	return named == negated
+func sentence(words string) string { return strings.ToUpper(words[:1]) + words[1:] + "." }
+
+func (c *container) getenv(name string) string {
+	value, _ := c.process.LookupEnv(name)
+	return value
 }

@@ -66,6 +66,11 @@ func (c *container) hostGPUs() (gpus []device.PCI) {
 	return gpus
 }
 
+// onNeuron reports whether the node's accelerators are Neuron devices, which have a library of their own in place of NCCL.
+func (c *container) onNeuron() bool {
+	return slices.ContainsFunc(c.sysfs.Accelerators, func(a device.Accelerator) bool { return a.Kind == device.NeuronAccelerator })
+}
+
 // gpuNodes lists the nodes in dir whose names match.
 func (c *container) gpuNodes(dir string, pattern *regexp.Regexp) ([]gpuNode, error) {
 	names, err := hostfs.List(c.fsys, dir)

@@ -33,8 +33,8 @@ func (s librarySet) has(prefix string) bool {
 }
 
 func (c *container) findLibraries() (found librarySet) {
-	patterns := slices.Concat(systemDirs, launcherDirs, strings.Split(c.process.Getenv("LD_LIBRARY_PATH"), ":"))
-	if prefix := c.process.Getenv("CONDA_PREFIX"); prefix != "" {
+	patterns := slices.Concat(systemDirs, launcherDirs, strings.Split(c.getenv("LD_LIBRARY_PATH"), ":"))
+	if prefix := c.getenv("CONDA_PREFIX"); prefix != "" {
 		patterns = append(patterns, prefix+"/lib")
 	}
 	configs, _ := fs.Glob(c.fsys, "etc/ld.so.conf.d/*.conf")
@@ -100,7 +100,7 @@ func (c *container) libraries() (findings []finding.Finding) {
 	if c.efa && !found.has("libfabric.so") {
 		findings = append(findings, finding.New(finding.Warning, "libfabric-missing", "no libfabric was found, through which MPI and NCCL reach EFA").WithFix(installer))
 	}
-	if c.efa && found.has("libnccl.so") && !found.has("libnccl-net") && !path.IsAbs(c.process.Getenv("NCCL_NET_PLUGIN")) {
+	if c.efa && found.has("libnccl.so") && !found.has("libnccl-net") && !path.IsAbs(c.getenv("NCCL_NET_PLUGIN")) {
 		findings = append(findings, finding.New(finding.Error, "nccl-plugin-missing", "the image has NCCL but not aws-ofi-nccl's libnccl-net, so NCCL uses TCP").WithFix(installer))
 	}
 	return findings

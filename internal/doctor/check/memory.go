@@ -11,6 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/settings"
 )
 
 const (
@@ -61,8 +62,8 @@ func (c *container) mayLockAll() bool {
 	return effective&(1<<unix.CAP_IPC_LOCK) != 0 && (mapping == "" || mapping == "0 0 4294967295")
 }
 
-func (c *container) hugePages() []finding.Finding {
-	if !c.efa || off(c.process.Getenv("FI_EFA_USE_HUGE_PAGE")) {
+func (c *container) hugePages(job settings.Job) []finding.Finding {
+	if !c.efa || job.HugePagesOff() {
 		return nil
 	}
 	limit := cmp.Or(hostfs.Optional(c.fsys, "sys/fs/cgroup/hugetlb.2MB.max"), hostfs.Optional(c.fsys, "sys/fs/cgroup/hugetlb/hugetlb.2MB.limit_in_bytes"))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -24,6 +25,25 @@ func (c *container) ports() (findings []finding.Finding) {
 	return findings
 }
 
+func portDir(d device.Device, port device.Port) string {
+	return fmt.Sprintf("%s/ports/%d", d.SysPath[1:], port.Number)
+}
+
+// gidIndexes returns the indexes at which a RoCE port has an address.
+func (c *container) gidIndexes(d device.Device, port device.Port) (indexes []int) {
+	if d.Type != device.RoCE {
+		return nil
+	}
+	dir := portDir(d, port) + "/gids"
+	names, _ := hostfs.List(c.fsys, dir)
+	for _, name := range names {
+		if index, err := strconv.Atoi(name); err == nil && strings.Trim(hostfs.Optional(c.fsys, dir+"/"+name), "0:") != "" {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes
+}
+
 // gids looks for an address to send from. A RoCE GID comes from an IP address of
 // a network interface, which in a pod is often in the host's namespace only.
 func (c *container) gids(d device.Device) []finding.Finding {
@@ -32,13 +52,8 @@ func (c *container) gids(d device.Device) []finding.Finding {
 		if !port.Active() {
 			continue
 		}
-		dir := fmt.Sprintf("%s/ports/%d/", d.SysPath[1:], port.Number)
-		indexes, _ := hostfs.List(c.fsys, dir+"gids")
-		for _, index := range indexes {
-			if strings.Trim(hostfs.Optional(c.fsys, dir+"gids/"+index), "0:") == "" {
-				continue
-			}
-			netdev := hostfs.Optional(c.fsys, dir+"gid_attrs/ndevs/"+index)
+		for _, index := range c.gidIndexes(d, port) {
+			netdev := hostfs.Optional(c.fsys, fmt.Sprintf("%s/gid_attrs/ndevs/%d", portDir(d, port), index))
 			if netdev == "" {
 				continue
 			}

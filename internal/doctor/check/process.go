@@ -38,5 +38,5 @@ func (s Self) Size(path string) (uint64, error) {
 	return stat.Blocks * uint64(stat.Bsize), err //nolint:gosec // A block size is positive.
 }
 
-// Getenv implements [Process].
-func (Self) Getenv(name string) string { return os.Getenv(name) }
+// LookupEnv implements [Process].
+func (Self) LookupEnv(name string) (string, bool) { return os.LookupEnv(name) }

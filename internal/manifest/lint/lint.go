@@ -98,15 +98,14 @@ func (l *linter) check(file *source.File) {
 		pods := workload.Pods(doc.Root)
 		// An MPI launcher has no device, but passes its settings to workers that do.
 		fabrics := map[*source.Node]workload.Fabric{}
+		collectives := map[*source.Node]bool{}
 		for _, pod := range pods {
 			fabrics[pod.Owner.Node] |= l.checkPod(pod)
+			collectives[pod.Owner.Node] = collectives[pod.Owner.Node] || usesCollectives(pod)
 		}
 		for _, pod := range pods {
-			if fabrics[pod.Owner.Node]&workload.EFA == 0 {
-				continue
-			}
 			for _, c := range pod.Containers {
-				l.checkSettings(c)
+				l.checkSettings(c, fabrics[pod.Owner.Node], collectives[pod.Owner.Node])
 			}
 		}
 	}

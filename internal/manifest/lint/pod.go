@@ -119,7 +119,7 @@ func (l *linter) checkHugePages(pod *workload.Pod, c workload.Container) {
 			return
 		}
 	}
-	if settings := settingsOf(c); !settings.is("FI_EFA_USE_HUGE_PAGE", false) && !settings.forkSafe() {
+	if !jobOf(settingsOf(c)).HugePagesOff() {
 		l.report(missingHugePages, c.Line, "%s has EFAs but no huge pages, which libfabric uses for its buffers", c)
 	}
 }

@@ -9,7 +9,7 @@ spec:
     resources: &pages {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: ${PAGES}}}
     volumeMounts: &large [{name: large, mountPath: /dev/shm/}]
   - {name: pages-off, resources: *efa, volumeMounts: *large, env: [{name: FI_EFA_USE_HUGE_PAGE, value: "0"}]}
-  - {name: fork-safe, resources: *efa, volumeMounts: *large, env: [{name: FI_EFA_FORK_SAFE, value: "1"}]}
+  - {name: fork-safe, resources: *efa, volumeMounts: *large, env: [{name: FI_EFA_FORK_SAFE, value: "1"}]} # want warning missing-hugepages
   - {name: small, resources: *pages, volumeMounts: [{name: small, mountPath: /dev/shm}]}
   - {name: disk, resources: *pages, volumeMounts: [{name: disk, mountPath: /dev/shm}]}
   - {name: host, resources: *pages, volumeMounts: [{name: host, mountPath: /dev/shm}]}

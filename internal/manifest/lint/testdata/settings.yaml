@@ -12,6 +12,9 @@ spec:
       - -x
       - FI_EFA_USE_DEVICE_RDMA=1 # want warning harmful-env
       - -x RDMAV_FORK_SAFE=1 # want warning harmful-env
+      - --mca
+      - pml
+      - ob1 # want error harmful-env
       args:
       - |
         # export FI_EFA_MTU_SIZE=1
@@ -36,7 +39,7 @@ spec:
       - {name: FI_EFA_IFACE, value: rdmap16s27} # want warning harmful-env
       - {name: FI_EFA_USE_DEVICE_RDMA, value: "0"} # want warning harmful-env
       - {name: FI_EFA_FORK_SAFE, value: "1"}
-      - {name: FI_EFA_USE_HUGE_PAGE, value: "on"} # want error harmful-env
+      - {name: FI_EFA_USE_HUGE_PAGE, value: "on"} # want warning harmful-env
       - {name: FI_LOG_LEVEL, value: info}
     - {name: pages-on, env: [{name: FI_EFA_USE_HUGE_PAGE, value: "1"}]}
 ---
@@ -46,3 +49,33 @@ metadata: {name: without-efa}
 spec:
   containers:
   - {name: main, env: [{name: FI_PROVIDER, value: tcp}], resources: {limits: {vpc.amazonaws.com/efa: 0}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: mpi-only-starts-nccl}
+spec:
+  hostIPC: true
+  containers:
+  - name: main
+    resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi, nvidia.com/gpu: 1}}
+    args:
+    - |
+      mpirun --mca btl tcp,self --mca pml "^ucx" all_reduce_perf
+      mpirun -mca pml '^cm,ucx' all_reduce_perf # want warning harmful-env
+    env:
+    - {name: NCCL_NET_PLUGIN, value: none} # want error harmful-env
+    - {name: NCCL_IB_DISABLE, value: "1"}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: infiniband}
+spec:
+  hostIPC: true
+  resourceClaims: [{name: rdma, resourceClaimTemplateName: rdma}]
+  containers:
+  - name: main
+    resources: {claims: [{name: rdma}]}
+    env:
+    - {name: NCCL_IB_DISABLE, value: "1"} # want error harmful-env
+    - {name: NCCL_IB_HCA, value: mlx5_0} # want warning harmful-env
+    - {name: FI_EFA_MTU_SIZE, value: "1"}
