@@ -10,6 +10,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // Host judges the operating system's set-up. It reads cloud-init's logs, so call
@@ -65,17 +66,21 @@ func peerMemory(fsys fs.FS, s device.Snapshot) []finding.Finding {
 	if err != nil {
 		return []finding.Finding{unreadable("peer memory", taintFile, err)}
 	}
-	if proprietary := strings.Contains(taint, "P"); !proprietary {
-		return nil
-	}
+	proprietary := strings.Contains(taint, "P")
 	var without []string
 	for _, d := range s.Devices {
-		if !reachesGPU(fsys, d) {
+		// NCCL uses dma-buf on other cards by itself. On EFA, that depends on the release of its plugin and on the card.
+		if (proprietary || d.Type == device.EFA) && !reachesGPU(fsys, d) {
 			without = append(without, d.IBName)
 		}
 	}
 	if without == nil {
 		return nil
+	}
+	if !proprietary {
+		return []finding.Finding{finding.New(finding.Info, "peer-memory-missing",
+			"efa_nv_peermem is not loaded, so only programs that use dma-buf get GPUDirect on %s", text.Some(without, 4)).
+			WithFix("If a job's log says that GPUDirect is off, load efa_nv_peermem from AWS's EFA driver.")}
 	}
 	return []finding.Finding{finding.New(finding.Warning, "peer-memory-missing",
 		"NVIDIA's proprietary module is loaded with no peer-memory support, so GPU data is copied through host memory for %s", strings.Join(without, ", ")).

@@ -34,6 +34,7 @@ const (
 var soundHost = files{
 	"sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages": "5128\n",
 	"sys/module/nvidia/taint":                               "OE\n",
+	"sys/module/efa_nv_peermem/taint":                       "OE\n",
 	"var/run":                                               "-> /run",
 	"var/lib/kubelet/device-plugins/kubelet.sock":           nodefs.LiveSocket,
 	"var/lib/kubelet/pods/x":                                "",

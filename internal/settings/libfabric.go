@@ -28,10 +28,16 @@ func (l Libfabric) SkipsOtherCards() bool { return l.has(textSkipsOtherCards) }
 // HasHugePageSwitch reports whether libfabric reads FI_EFA_USE_HUGE_PAGE.
 func (l Libfabric) HasHugePageSwitch() bool { return l.has(textHugePageSwitch) }
 
-// HugePagesOff reports whether the job's settings make libfabric do without huge pages. Fork support does that only
-// on kernels before 5.13, since libfabric ignores the request for it on newer ones.
+// HugePagesOff reports whether the job's settings make libfabric do without huge pages.
 func (j Job) HugePagesOff() bool {
-	return j.Libfabric.HasHugePageSwitch() && j.Settings["FI_EFA_USE_HUGE_PAGE"].is(false)
+	return j.Libfabric.HasHugePageSwitch() && j.Settings["FI_EFA_USE_HUGE_PAGE"].is(false) ||
+		j.asksForForkSupport() && j.Container != nil && !j.Container.CopiesOnFork
+}
+
+func (j Job) asksForForkSupport() bool {
+	_, rdmav := j.Settings["RDMAV_FORK_SAFE"]
+	_, ibv := j.Settings["IBV_FORK_SAFE"]
+	return rdmav || ibv || j.Settings["FI_EFA_FORK_SAFE"].is(true)
 }
 
 var libfabricRules = map[string]rule{
@@ -140,10 +146,12 @@ func deviceRDMA(s Setting, job Job) Harm {
 }
 
 func hugePages(s Setting, job Job) Harm {
-	_, rdmav := job.Settings["RDMAV_FORK_SAFE"]
-	_, ibv := job.Settings["IBV_FORK_SAFE"]
-	if s.is(true) && job.Libfabric.HasHugePageSwitch() && (rdmav || ibv || job.Settings["FI_EFA_FORK_SAFE"].is(true)) {
+	switch {
+	case !s.is(true) || !job.Libfabric.HasHugePageSwitch() || !job.asksForForkSupport():
+	case job.Container == nil:
 		return breaks(finding.Warning, "on which libfabric aborts under a kernel before 5.13, because fork support is on too")
+	case !job.Container.CopiesOnFork:
+		return breaks(finding.Error, "on which libfabric aborts under this kernel, because fork support is on too")
 	}
 	return Harm{}
 }

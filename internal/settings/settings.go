@@ -45,6 +45,8 @@ type Container struct {
 	Cards []Card
 	// Interfaces are the names of its network interfaces.
 	Interfaces []string
+	// CopiesOnFork is true if the kernel keeps registered memory safe across a fork, so that libfabric ignores requests for fork support.
+	CopiesOnFork bool
 }
 
 // Card is a verbs device.

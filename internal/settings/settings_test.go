@@ -18,7 +18,7 @@ var (
 		{Name: "mlx5_5", Ports: []Port{{Number: 1, RoCE: true, GIDs: []int{4, 5}}}},
 		{Name: "mlx5_11", Ports: []Port{{Number: 1, RoCE: true, GIDs: []int{4, 7}}}},
 	}}
-	efaCards = &Container{Cards: []Card{{Name: "efa_0", EFA: true, Ports: firstPort}, {Name: "efa_1", EFA: true, Ports: firstPort}}}
+	efaCards = &Container{CopiesOnFork: true, Cards: []Card{{Name: "efa_0", EFA: true, Ports: firstPort}, {Name: "efa_1", EFA: true, Ports: firstPort}}}
 
 	jobs = map[string]Job{
 		"EFA manifest":   {EFA: true},
@@ -27,6 +27,7 @@ var (
 		"EFA, NCCL":      {EFA: true, Collectives: true, Container: efaCards},
 		"old libfabric":  {EFA: true, Container: efaCards, Libfabric: func(text string) bool { return strings.HasSuffix(text, "detected") }},
 		"no RDMA read":   {EFA: true, Container: &Container{Cards: []Card{{Name: "efa_0", EFA: true, NoRDMARead: true, Ports: firstPort}}}},
+		"old kernel":     {EFA: true, Container: &Container{Cards: efaCards.Cards}},
 		"RoCE":           {Verbs: true, Container: roceCards},
 		"RoCE, NCCL":     {Verbs: true, Collectives: true, Container: roceCards},
 		"InfiniBand":     {Verbs: true, Container: &Container{Cards: []Card{{Name: "mlx4_0", Ports: []Port{{Number: 1}, {Number: 2}}}}}},
@@ -70,7 +71,9 @@ var cases = []struct{ job, settings, want string }{
 	{"EFA manifest", "FI_EFA_USE_DEVICE_RDMA=1", "warning breaks"},
 	{"no RDMA read", "FI_EFA_USE_DEVICE_RDMA=1", "error breaks"},
 	{"EFA", "FI_EFA_USE_HUGE_PAGE=1", ""},
-	{"EFA", "FI_EFA_USE_HUGE_PAGE=1 & FI_EFA_FORK_SAFE=yes", "warning breaks"},
+	{"EFA", "FI_EFA_USE_HUGE_PAGE=1 & FI_EFA_FORK_SAFE=yes", ""},
+	{"EFA manifest", "FI_EFA_USE_HUGE_PAGE=1 & FI_EFA_FORK_SAFE=yes", "warning breaks"},
+	{"old kernel", "FI_EFA_USE_HUGE_PAGE=1 & IBV_FORK_SAFE", "error breaks"},
 	{"EFA", "RDMAV_FORK_SAFE=1", "warning breaks"},
 
 	{"EFA", "NCCL_NET=AWS Libfabric", ""},
@@ -117,6 +120,8 @@ var cases = []struct{ job, settings, want string }{
 	{"EFA", "UCX_TLS=srd", ""},
 	{"EFA", "UCX_TLS=tcp", "warning disables"},
 	{"EFA", "UCX_TLS=rc,tcp & OMPI_MCA_pml=ucx", "error disables"},
+	{"EFA", "UCX_NET_DEVICES=mlx5_0:1", "warning misnames"},
+	{"EFA", "UCX_NET_DEVICES=efa_2:1 & OMPI_MCA_pml=ucx", "error misnames"},
 	{"RoCE", "UCX_NET_DEVICES=all", ""},
 	{"RoCE", "UCX_NET_DEVICES=mlx5_5:1,eth0", ""},
 	{"RoCE", "UCX_NET_DEVICES=^eth0", ""},

@@ -81,7 +81,11 @@ func ucxCards(s Setting, job Job) Harm {
 	if len(cards) == 0 && !negated {
 		return job.ucxOnTCP()
 	}
-	return selection("UCX", slices.Concat(job.Container.cards(false), job.Container.cards(true)), cards, negated, ucxMatches)
+	harm := selection("UCX", slices.Concat(job.Container.cards(false), job.Container.cards(true)), cards, negated, ucxMatches)
+	if harm.Severity == finding.Error && !job.usesUCX() {
+		harm.Severity = finding.Warning
+	}
+	return harm
 }
 
 func ucxGID(s Setting, job Job) Harm {

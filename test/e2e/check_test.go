@@ -14,6 +14,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
+	"github.com/fabricwire/fabricwire/internal/testkit/elftest"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
@@ -26,14 +27,22 @@ const (
 // loadJobImages makes images that have never heard of fabricwire.
 func (c *cluster) loadJobImages(t *testing.T) {
 	t.Helper()
-	script := filepath.Join(t.TempDir(), "script")
-	testkit.Must(t, os.WriteFile(script, []byte("#!/bin/sh\necho the job ran with $*\n"), 0o600))
-	files := map[string]lab.File{"/bin/sh": {Source: c.Kit.Busybox}}
-	for _, name := range []string{"/usr/bin/fi_info", "/usr/lib/libibverbs.so.1", "/usr/lib64/libfabric.so.1"} {
-		files[name] = lab.File{Source: script}
+	onDisk := func(content []byte) lab.File {
+		name := filepath.Join(t.TempDir(), "file")
+		testkit.Must(t, os.WriteFile(name, content, 0o600))
+		return lab.File{Source: name}
+	}
+	verbs := elftest.Library{Soname: "libibverbs.so.1", Texts: []string{"lib%s-rdmav34.so"}}
+	fabric := elftest.Library{Soname: "libfabric.so.1", Texts: []string{"efadv_query_device", "use_huge_page"}}
+	files := map[string]lab.File{
+		"/bin/sh":                      {Source: c.Kit.Busybox},
+		"/usr/bin/fi_info":             onDisk([]byte("#!/bin/sh\necho the job ran with $*\n")),
+		"/etc/libibverbs.d/efa.driver": onDisk([]byte("driver efa\n")),
+		"/usr/lib/libibverbs.so.1":     onDisk(verbs.Build(t)),
+		"/usr/lib64/libfabric.so.1":    onDisk(fabric.Build(t)),
 	}
 	c.LoadImage(t, lab.Image{Names: []string{bareJobImage}, Files: files})
-	files["/usr/lib/libefa.so.1"] = lab.File{Source: script}
+	files["/usr/lib/libefa-rdmav34.so"] = onDisk(elftest.Library{Soname: "libefa.so.1", Needs: []elftest.Library{verbs}}.Build(t))
 	c.LoadImage(t, lab.Image{Names: []string{jobImage}, Files: files})
 }
 
@@ -72,6 +81,8 @@ func (c *cluster) checkExample(t *testing.T, namespace, example, name, claim, im
 			}
 			delete(container.Resources.Limits, "hugepages-2Mi")
 			container.Env = []corev1.EnvVar{{Name: "FABRICWIRE_MIN_MEMLOCK", Value: fmt.Sprint(memlock)}, {Name: "FABRICWIRE_OUTPUT", Value: "json"}}
+			// The host may have free huge pages, which the container may not use.
+			container.Env = append(container.Env, corev1.EnvVar{Name: "FI_EFA_USE_HUGE_PAGE", Value: "0"})
 		}
 	}
 	for _, dir := range []string{"class", "bus", "devices"} {

@@ -167,7 +167,7 @@ func TestGPUsAndCardsInDifferentGroupsAreNamed(t *testing.T) {
 			for _, change := range c.changes {
 				change(p)
 			}
-			got := slices.DeleteFunc(Run(p.files, p, Needs{}).Findings, func(f finding.Finding) bool {
+			got := slices.DeleteFunc(p.check().Findings, func(f finding.Finding) bool {
 				return !strings.Contains(f.Message, "GPUs and cards")
 			})
 			if c.want != "" {
@@ -187,7 +187,7 @@ func TestASoftwareDeviceIsNotTakenForAligned(t *testing.T) {
 	p.files = p.machine.FS()
 	nvidia(0)(p)
 	limitOf(12)(p)
-	report := Run(p.files, p, Needs{})
+	report := p.check()
 	if got := findingtest.List(report.Findings); !strings.Contains(got, "no PCIe root for rxe0") {
 		t.Errorf("got:\n%s", got)
 	}

@@ -3,11 +3,11 @@
 package check
 
 import (
-	"io/fs"
 	"slices"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
@@ -15,6 +15,8 @@ import (
 type Process interface {
 	// Open opens a device node for reading and writing, as libibverbs does, and closes it.
 	Open(path string) error
+	// Ask requests a context from the EFA behind a node, as libibverbs does next. That takes a command to the card.
+	Ask(path string) (Answer, error)
 	// Memlock returns RLIMIT_MEMLOCK.
 	Memlock() (soft, hard uint64, err error)
 	// Size returns the bytes of the file system that holds path.
@@ -41,7 +43,7 @@ type Report struct {
 
 // container is everything that the checks look at.
 type container struct {
-	fsys    fs.FS
+	fsys    *nodefs.FS
 	process Process
 	sysfs   device.Snapshot
 	nodes   []Node
@@ -49,12 +51,18 @@ type container struct {
 	devices []device.Device
 	// efa and other say which kinds of device the job has.
 	efa, other bool
+	stack      *stack
+	// ncclConf has the variables of NCCL's files.
+	ncclConf map[string]string
 }
 
 // Run checks the container whose files are fsys.
-func Run(fsys fs.FS, process Process, needs Needs) Report {
+func Run(fsys *nodefs.FS, process Process, needs Needs) Report {
 	c := &container{fsys: fsys, process: process}
 	findings := c.survey()
+	findings = append(findings, c.askEFAs()...)
+	c.ncclConf = readNCCLConf(fsys, c.getenv)
+	c.stack = c.loadStack()
 	job := c.job()
 	limit, memlock := c.memlock(needs.Memlock)
 	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), c.alignment(), memlock,

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/output/finding/findingtest"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 )
@@ -26,15 +27,18 @@ const (
 
 // pod is a container that holds the machine's first device.
 type pod struct {
+	t               *testing.T
 	machine         simulate.Machine
 	files           fstest.MapFS
-	errnos          map[string]error
+	errnos, silent  map[string]error
+	answer          Answer
 	env             map[string]string
 	soft, hard, shm uint64
 	needs           Needs
 }
 
 func (p *pod) Open(node string) error                { return p.errnos[path.Base(node)] }
+func (p *pod) Ask(node string) (Answer, error)       { return p.answer, p.silent[path.Base(node)] }
 func (p *pod) Memlock() (soft, hard uint64, _ error) { return p.soft, p.hard, nil }
 func (p *pod) Size(string) (uint64, error)           { return p.shm, nil }
 
@@ -42,6 +46,8 @@ func (p *pod) LookupEnv(name string) (string, bool) {
 	value, set := p.env[name]
 	return value, set
 }
+
+func (p *pod) check() Report { return Run(nodefs.New(p.files), p, p.needs) }
 
 func (p *pod) write(name, content string) { p.files[name] = &fstest.MapFile{Data: []byte(content)} }
 
@@ -61,7 +67,7 @@ func newPod(t *testing.T, name string) *pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &pod{machine: machine, files: machine.FS(), errnos: map[string]error{}, env: map[string]string{}, soft: unix.RLIM_INFINITY, hard: unix.RLIM_INFINITY, shm: 1 << 30}
+	p := &pod{t: t, machine: machine, files: machine.FS(), errnos: map[string]error{}, env: map[string]string{}, soft: unix.RLIM_INFINITY, hard: unix.RLIM_INFINITY, shm: 1 << 30}
 	p.remove("dev/infiniband")
 	p.write("dev/infiniband/uverbs0", "231:192")
 	kind := "efa"
@@ -69,9 +75,8 @@ func newPod(t *testing.T, name string) *pod {
 		kind = name
 	}
 	p.grant("pci-"+strings.NewReplacer(":", "-", ".", "-").Replace(machine.NICs[0].Address), kind)
-	for _, library := range []string{"libc.so.6", "libibverbs.so.1", "libefa.so.1", "libfabric.so.1", "libibverbs/libmlx5-rdmav34.so"} {
-		p.write(libDir+library, "")
-	}
+	withRDMACore(p)
+	installed(libDir, libfabric)(p)
 	p.write(freePages, "100")
 	p.write("sys/class/net/ens1f0np0/type", "1")
 	return p
@@ -94,11 +99,21 @@ var (
 	ipcLock    = with("proc/self/status", "CapPrm:\t0\nCapEff:\t0000000000004000\n")
 )
 
-var cases = []struct {
+func silent(node string, err error) func(*pod) {
+	return func(p *pod) { p.silent = map[string]error{node: &fs.PathError{Op: "write", Err: err}} }
+}
+
+func hugeLimit(kind string, bytes int) func(*pod) {
+	return with("sys/fs/cgroup/hugetlb.2MB."+kind, fmt.Sprintln(bytes))
+}
+
+type testCase struct {
 	name, machine string
 	changes       changes
 	want          []string
-}{
+}
+
+var cases = append([]testCase{
 	{name: "sound EFA"},
 	{name: "sound RoCE", machine: "roce"},
 	{name: "sound InfiniBand", machine: "infiniband"},
@@ -113,6 +128,11 @@ var cases = []struct {
 	{"hostPath without EFA", "infiniband", changes{secondNode, failing("uverbs1", unix.EPERM)}, []string{"warning foreign-nodes"}},
 	{"rdma_cm denied", "roce", changes{with("dev/infiniband/rdma_cm", ""), failing("rdma_cm", unix.EPERM)}, []string{"warning node-not-openable: librdmacm"}},
 	{"issm is never opened", "infiniband", changes{with("dev/infiniband/issm0", ""), failing("issm0", unix.EPERM)}, nil},
+	{"a dead card", "", changes{silent("uverbs0", unix.ENODEV), needing(Needs{Devices: 1})}, []string{"error device-unresponsive: ENODEV", "error too-few-devices"}},
+	{"a dead foreign card", "", changes{secondNode, silent("uverbs1", unix.ETIME)}, []string{"error device-unresponsive: uverbs1", "warning foreign-nodes"}},
+	{"no context allowed", "", changes{silent("uverbs0", unix.EAGAIN)}, []string{"error device-unresponsive: rdma.max"}},
+	{"a driver that wants another question", "", changes{silent("uverbs0", unix.EOPNOTSUPP)}, []string{"info not-checked: whether rdmap16s27 answers"}},
+	{"only EFAs are asked", "roce", changes{silent("uverbs0", unix.ENODEV)}, nil},
 	{"old numbers", "", changes{with("dev/infiniband/uverbs0", "231:200")}, []string{"error node-stale: 231:200"}},
 	{"another card's node", "", changes{func(p *pod) { p.grant("pci-0000-20-1b-0", "efa") }}, []string{"error node-stale: now belongs to pci-0000-10-1b-0"}},
 	{"exclusive netns", "", changes{without("sys/class/infiniband/"), with("sys/module/ib_core/parameters/netns_mode", "N")}, []string{"error device-not-listed: exclusive"}},
@@ -125,20 +145,13 @@ var cases = []struct {
 	{"zero memlock", "", changes{limit(0, 0)}, []string{"error memlock-low: memlock is 0,"}},
 	{"soft limit", "", changes{limit(8<<20, unix.RLIM_INFINITY)}, []string{"error memlock-low: hard limit is unlimited"}},
 	{"finite memlock", "", changes{limit(4<<30, 4<<30)}, []string{"warning memlock-low: 4Gi"}},
+	{"too little for libfabric", "", changes{limit(96<<20, 96<<20)}, []string{"error memlock-low: libfabric registers"}},
+	{"as much without libfabric", "roce", changes{limit(96<<20, 96<<20)}, []string{"warning memlock-low"}},
 	{"enough for this job", "", changes{lowLimit, needing(Needs{Memlock: 8 << 20})}, nil},
 	{"too little for this job", "", changes{limit(4<<30, 4<<30), needing(Needs{Memlock: 8 << 30})}, []string{"error memlock-low"}},
 	{"IPC_LOCK", "", changes{lowLimit, ipcLock, with("proc/self/uid_map", "   0   0 4294967295\n")}, nil},
 	{"IPC_LOCK in a user namespace", "", changes{lowLimit, ipcLock, with("proc/self/uid_map", "0 100000 65536\n")}, []string{"error memlock-low"}},
 
-	{"no libefa", "", changes{without(libDir + "libefa")}, []string{"error provider-missing: lacks libefa,"}},
-	{"no rdma-core", "roce", changes{without(libDir + "libibverbs")}, []string{"error provider-missing: libibverbs and libmlx5"}},
-	{"libefa by variable", "", changes{without(libDir + "libefa"), with("x/libefa.so.1", ""), withEnv("LD_LIBRARY_PATH", "/y:/x/")}, nil},
-	{"libefa by ld.so.conf", "", changes{without(libDir + "libefa"), with("x/libefa.so.1", ""), with("etc/ld.so.conf.d/a.conf", "# c\r\n /x # d\r\n")}, nil},
-	{"the driver's own image", "", changes{without("usr")}, []string{"info not-checked: provider libraries"}},
-	{"no libfabric", "", changes{without(libDir + "libfabric")}, []string{"warning libfabric-missing"}},
-	{"NCCL alone", "", changes{with(libDir+"libnccl.so.2", "")}, []string{"error nccl-plugin-missing"}},
-	{"NCCL with its plugin", "", changes{with(libDir+"libnccl.so.2", ""), with("opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so", "")}, nil},
-	{"NCCL told its plugin's path", "", changes{with(libDir+"libnccl.so.2", ""), withEnv("NCCL_NET_PLUGIN", "/x/plugin.so")}, nil},
 	{"FI_PROVIDER=tcp", "", changes{withEnv("FI_PROVIDER", "tcp")}, []string{"error transport-disabled: FI_PROVIDER=tcp"}},
 	{"FI_PROVIDER=^efa", "", changes{withEnv("FI_PROVIDER", "^efa")}, []string{"error transport-disabled"}},
 	{"harmless variables", "", changes{withEnv("FI_PROVIDER", "shm,efa"), withEnv("NCCL_IB_DISABLE", "1")}, nil},
@@ -150,13 +163,25 @@ var cases = []struct {
 	{"another pod's address", "roce", changes{withEnv("NCCL_IB_GID_INDEX", "3")}, []string{"error card-not-here: only at the indexes [0]"}},
 	{"UCX on an interface", "roce", changes{withEnv("UCX_NET_DEVICES", "ens1f0np0")}, []string{"error transport-disabled"}},
 	{"a retired variable", "", changes{withEnv("FI_EFA_MTU_SIZE", "")}, []string{"error harmful-env: aborts"}},
+	{"RDMA on a card that has it", "", changes{withEnv("FI_EFA_USE_DEVICE_RDMA", "1")}, nil},
+	{"RDMA on a card without", "", changes{withEnv("FI_EFA_USE_DEVICE_RDMA", "1"), func(p *pod) { p.answer.NoRDMARead = true }}, []string{"error harmful-env"}},
 	{"RDMA turned off", "", changes{withEnv("FI_EFA_USE_DEVICE_RDMA", "0")}, []string{"warning harmful-env"}},
 
-	{"huge pages not requested", "", changes{with("sys/fs/cgroup/hugetlb.2MB.max", "0\n")}, []string{"warning huge-pages-unavailable: Request hugepages-2Mi"}},
+	{"huge pages not requested", "", changes{hugeLimit("max", 0)}, []string{"error huge-pages-unavailable: SIGBUS"}},
+	{"too few requested", "", changes{hugeLimit("max", 64<<20)}, []string{"error huge-pages-unavailable: may use 64Mi"}},
+	{"enough requested", "", changes{hugeLimit("max", 128<<20)}, nil},
+	{"none under cgroup v1", "", changes{with("sys/fs/cgroup/hugetlb/hugetlb.2MB.limit_in_bytes", "0"), with("proc/self/cgroup", "3:hugetlb:/pod/c\n")}, []string{"error huge-pages-unavailable"}},
+	{"none in the host's cgroup namespace", "", changes{with("sys/fs/cgroup/pod/hugetlb.2MB.max", "0"), with("proc/self/cgroup", "0::/pod/c\n")}, []string{"error huge-pages-unavailable"}},
+	{"none, and no reservation either", "", changes{hugeLimit("max", 0), hugeLimit("rsvd.max", 0)}, []string{"warning huge-pages-unavailable: Request hugepages-2Mi"}},
+	{"none, and the node's are promised", "", changes{hugeLimit("max", 0), with(hugePageDir+"resv_hugepages", "95")}, []string{"warning huge-pages-unavailable"}},
+	{"none for an init container", "", changes{hugeLimit("max", 0), without("usr")}, []string{"warning huge-pages-unavailable: SIGBUS"}},
+	{"a switch that an old libfabric lacks", "", changes{hugeLimit("max", 0), installed(libDir, oldLibfabric), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, []string{"error huge-pages-unavailable: and card."}},
+	{"fork support", "", changes{hugeLimit("max", 0), withEnv("FI_EFA_FORK_SAFE", "1"), with("proc/sys/kernel/osrelease", "6.1.0-9")}, []string{"error huge-pages-unavailable"}},
+	{"fork support on an old kernel", "", changes{hugeLimit("max", 0), withEnv("FI_EFA_FORK_SAFE", "1"), with("proc/sys/kernel/osrelease", "5.10.2")}, nil},
 	{"huge pages all taken", "", changes{with(freePages, "0")}, []string{"warning huge-pages-unavailable: vm.nr_hugepages"}},
 	{"huge pages turned off", "", changes{with(freePages, "0"), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, nil},
 	{"default shm", "", changes{func(p *pod) { p.shm = 64 << 20 }}, []string{"warning shm-small: 64Mi"}},
-}
+}, libraryCases...)
 
 func TestEachFaultIsNamed(t *testing.T) {
 	for _, c := range cases {
@@ -165,7 +190,7 @@ func TestEachFaultIsNamed(t *testing.T) {
 			for _, change := range c.changes {
 				change(p)
 			}
-			report := Run(p.files, p, p.needs)
+			report := p.check()
 			findingtest.Expect(t, report.Findings, c.want...)
 			if c.changes == nil && len(report.Findings) > 0 {
 				t.Errorf("some check did not run: %+v", report.Findings)
@@ -177,7 +202,8 @@ func TestEachFaultIsNamed(t *testing.T) {
 func TestAnIgnoredFindingIsStillShown(t *testing.T) {
 	p := newPod(t, "c5n.18xlarge")
 	lowLimit(p)
-	findingtest.Expect(t, Run(p.files, p, Needs{Ignore: []string{"memlock-low"}}).Findings, "info memlock-low")
+	p.needs.Ignore = []string{"memlock-low"}
+	findingtest.Expect(t, p.check().Findings, "info memlock-low")
 }
 
 func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
@@ -188,5 +214,5 @@ func TestReferenceListsEveryCodeAndATestTriggersIt(t *testing.T) {
 	for _, c := range alignmentCases {
 		wanted = append(wanted, c.want)
 	}
-	findingtest.Documented(t, "Findings of check", wanted, "libnccl-net")
+	findingtest.Documented(t, "Findings of check", wanted)
 }

@@ -1,7 +1,7 @@
 package check
 
 import (
-	"cmp"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -11,7 +11,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
-	"github.com/fabricwire/fabricwire/internal/settings"
 )
 
 const (
@@ -19,7 +18,19 @@ const (
 	runtimeMemlock = 64 << 20
 	// runtimeShm is the size that runtimes give /dev/shm by default.
 	runtimeShm = 64 << 20
+
+	// libfabric's efa provider registers a pool of packets to send and one to receive, for each endpoint.
+	sendPackets, receivePackets = 4096, 8192
+	packetBytes                 = 9216
 )
+
+// packetPools returns the sizes of the two pools.
+func (c *container) packetPools() [2]uint64 {
+	return [2]uint64{
+		min(sendPackets, number(c.getenv("FI_EFA_TX_SIZE"), sendPackets)) * packetBytes,
+		min(receivePackets, number(c.getenv("FI_EFA_RX_SIZE"), receivePackets)) * packetBytes,
+	}
+}
 
 func bytesOf(n uint64) string {
 	if n == 0 {
@@ -43,7 +54,12 @@ func (c *container) memlock(need grant.Memlock) (string, []finding.Finding) {
 	}
 	f := finding.New(finding.Error, "memlock-low", "memlock is %s, so registering more memory than that fails", limit).
 		WithFix("In a pod, the driver's NRI plugin sets the class's memlock: run `fabricwire doctor` on the node. Under Podman or Docker, add --ulimit memlock=-1. IPC_LOCK helps only root.")
-	if need == grant.Inherit && soft > runtimeMemlock {
+	pools := c.packetPools()
+	endpoint := pools[0] + pools[1]
+	if c.efa {
+		f.Message += fmt.Sprintf("; libfabric registers %dMi for each card that a process uses, before any of the job's data", endpoint>>20)
+	}
+	if need == grant.Inherit && soft > runtimeMemlock && (!c.efa || soft > endpoint) {
 		f.Severity = finding.Warning
 	}
 	if hard > soft {
@@ -60,27 +76,6 @@ func (c *container) mayLockAll() bool {
 	effective, _ := strconv.ParseUint(strings.TrimSpace(line), 16, 64)
 	mapping := strings.Join(strings.Fields(hostfs.Optional(c.fsys, "proc/self/uid_map")), " ")
 	return effective&(1<<unix.CAP_IPC_LOCK) != 0 && (mapping == "" || mapping == "0 0 4294967295")
-}
-
-func (c *container) hugePages(job settings.Job) []finding.Finding {
-	if !c.efa || job.HugePagesOff() {
-		return nil
-	}
-	limit := cmp.Or(hostfs.Optional(c.fsys, "sys/fs/cgroup/hugetlb.2MB.max"), hostfs.Optional(c.fsys, "sys/fs/cgroup/hugetlb/hugetlb.2MB.limit_in_bytes"))
-	free, err := hostfs.Attribute(c.fsys, "sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
-	f := finding.New(finding.Warning, "huge-pages-unavailable", "this container may use no 2 MiB huge pages, which libfabric wants for EFA's buffers").
-		WithFix("Request hugepages-2Mi for the container, or set FI_EFA_USE_HUGE_PAGE=0.")
-	switch {
-	case limit == "0":
-	case err != nil:
-		f = finding.NotChecked("huge pages", "%v", err).WithFix("Check that /sys is mounted, and that the kernel has 2 MiB huge pages.")
-	case free == "0":
-		f.Message = "the node has no free 2 MiB huge pages, which libfabric wants for EFA's buffers"
-		f.Fix = "Raise vm.nr_hugepages on the node, or set FI_EFA_USE_HUGE_PAGE=0."
-	default:
-		return nil
-	}
-	return []finding.Finding{f}
 }
 
 func (c *container) sharedMemory() []finding.Finding {

@@ -39,9 +39,15 @@ type Node struct {
 	stale string
 	// listed is true if the container's sysfs has a usable device behind the node.
 	listed bool
+	// provider is rdma-core's for that device, if it is known.
+	provider string
+	// An EFA has either answered or is unresponsive, unless it was not asked.
+	answer       Answer
+	unresponsive bool
 }
 
 func (n Node) verbs() bool   { return strings.HasPrefix(path.Base(n.Path), "uverbs") }
+func (n Node) isEFA() bool   { return n.Type == device.EFA }
 func (n Node) foreign() bool { return n.Granted != nil && !*n.Granted }
 
 // survey finds the nodes, and reports what it could not look at.
@@ -100,7 +106,7 @@ func (c *container) identify(n *Node, g granted) {
 	n.IBName = cmp.Or(ibName, n.IBName)
 	if i := slices.IndexFunc(c.sysfs.Devices, func(d device.Device) bool { return d.Nodes[0].Path == n.Path }); i >= 0 {
 		d := c.sysfs.Devices[i]
-		n.Type, n.listed = d.Type, true
+		n.Type, n.listed, n.provider = d.Type, true, providerOf(d)
 		if strings.HasPrefix(g.name, "pci-") && strings.HasPrefix(d.Name, "pci-") && g.name != d.Name {
 			n.stale = fmt.Sprintf("%s was granted as %s, but now belongs to %s", n.Path, g.name, d.Name)
 		}
@@ -115,7 +121,7 @@ func (c *container) identify(n *Node, g granted) {
 		}
 	}
 	if !n.foreign() && n.Type != "" {
-		c.efa, c.other = c.efa || n.Type == device.EFA, c.other || n.Type != device.EFA
+		c.efa, c.other = c.efa || n.isEFA(), c.other || !n.isEFA()
 	}
 }
 
@@ -161,7 +167,7 @@ func (c *container) judgeNodes(expect int) (findings []finding.Finding) {
 		c.paths(func(n Node) bool { return own(n) && n.Visible && !n.listed && n.stale == "" }), fix)
 	usable := 0
 	for _, d := range c.devices {
-		if d.Up() && slices.ContainsFunc(c.nodes, func(n Node) bool { return n.Path == d.Nodes[0].Path && n.Openable && n.stale == "" }) {
+		if d.Up() && slices.ContainsFunc(c.nodes, func(n Node) bool { return n.Path == d.Nodes[0].Path && n.Openable && n.stale == "" && !n.unresponsive }) {
 			usable++
 		}
 	}
@@ -173,10 +179,10 @@ func (c *container) judgeNodes(expect int) (findings []finding.Finding) {
 }
 
 // unopenable gives a finding for each errno. A foreign node counts only for a job
-// with EFA: libfabric gives up on every EFA when one node fails to open.
+// with EFA: libfabric gives up on every EFA when any card that libibverbs lists fails to open.
 func (c *container) unopenable() (findings []finding.Finding) {
 	matters := func(n Node) bool {
-		return n.errno != 0 && (!n.foreign() || c.efa && (n.Type == device.EFA || n.Type == ""))
+		return n.errno != 0 && (!n.foreign() || c.efa && c.stack.verbs.lists(n))
 	}
 	seen := map[syscall.Errno]bool{}
 	for _, first := range c.nodes {

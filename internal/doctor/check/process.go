@@ -12,16 +12,20 @@ type Self struct{ Root string }
 
 // Open implements [Process].
 func (s Self) Open(path string) error {
-	root, err := os.OpenRoot(s.Root)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = root.Close() }()
-	file, err := root.OpenFile("."+path, os.O_RDWR|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	file, err := s.open(path)
 	if err != nil {
 		return err
 	}
 	return file.Close()
+}
+
+func (s Self) open(path string) (*os.File, error) {
+	root, err := os.OpenRoot(s.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = root.Close() }()
+	return root.OpenFile("."+path, os.O_RDWR|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
 // Memlock implements [Process].
