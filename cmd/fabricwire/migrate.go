@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -40,6 +42,7 @@ func newMigrateCommand() *cobra.Command {
 				return err
 			}
 			defer func() { _ = file.Close() }()
+			options.Kustomized = args[0] != "-" && hasKustomization(filepath.Dir(args[0]))
 			converted, notes, err := migrate.File(file, options)
 			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
@@ -59,4 +62,11 @@ func newMigrateCommand() *cobra.Command {
 	flags.BoolVar(&options.Align, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
 	topology.register(flags, &options.AcceleratorClass)
 	return cmd
+}
+
+func hasKustomization(dir string) bool {
+	return slices.ContainsFunc([]string{"kustomization.yaml", "kustomization.yml", "Kustomization"}, func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return err == nil
+	})
 }

@@ -101,7 +101,7 @@ func (n *node) testScheduler(t *testing.T, gpus, replicas int) {
 // migrated returns the claims that `fabricwire migrate` makes of a pod with a whole p5's EFAs.
 func (n *node) migrated(t *testing.T, flags ...string) []*resourcev1.ResourceClaim {
 	t.Helper()
-	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, resources: {limits: {vpc.amazonaws.com/efa: 32}}}]}\n"
+	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 32}}}]}\n"
 	manifest, err := n.Try(t, pod, n.Kit.Fabricwire, append([]string{"migrate", "-"}, flags...)...)
 	testkit.Must(t, err)
 	return claimsOf(t, manifest, podsIn(t, manifest)[0])

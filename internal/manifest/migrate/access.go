@@ -17,6 +17,10 @@ func (c *conversion) removeHostPaths(pod *workload.Pod, holders map[*source.Node
 		if !workload.IsVerbsPath(workload.HostPath(volume)) {
 			continue
 		}
+		if len(holders) == 0 && slices.ContainsFunc(pod.Containers, func(c workload.Container) bool { return c.RDMAResources() != nil }) {
+			c.leave(volume.Line, "remove it once fabricwire serves the pod's limit", "the hostPath /dev/infiniband of %s", pod.Owner)
+			return
+		}
 		if len(holders) == 0 {
 			c.leave(volume.Line, "add a limit for "+workload.EFAResource+", and run migrate again",
 				"the hostPath /dev/infiniband of %s: the pod does not say how many devices it needs", pod.Owner)

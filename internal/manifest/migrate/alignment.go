@@ -42,7 +42,7 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 			if c.Align {
 				err := errors.New("an init container has devices too")
 				if !sharing {
-					err = c.align(d, accelerator.resource, accelerator.kind)
+					err = c.align(pod, d, accelerator.resource, accelerator.kind)
 				}
 				if err == nil {
 					continue
@@ -55,7 +55,7 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 	}
 }
 
-func (c *conversion) align(d *demand, resource string, kind align.Kind) error {
+func (c *conversion) align(pod *workload.Pod, d *demand, resource string, kind align.Kind) error {
 	fields := d.container.Resource(resource)
 	count, err := countOf(fields)
 	switch {
@@ -70,6 +70,9 @@ func (c *conversion) align(d *demand, resource string, kind align.Kind) error {
 	}
 	plan, err := c.Machine.Plan(align.Wish{Kind: kind, Count: count.Number, NICs: d.count.Number, AcceleratorClass: c.AcceleratorClass, NICClass: c.Class})
 	if err != nil {
+		return err
+	}
+	if err := c.keepAcceleratorCount(pod, d.container, kind, count.Number); err != nil {
 		return err
 	}
 	d.specs, d.fields, d.aligned = plan.Claims, append(d.fields, fields...), true

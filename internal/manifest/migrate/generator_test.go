@@ -79,7 +79,7 @@ func (g *generator) workload(name string) (before, after fields, counts map[stri
 	nest(&pod, "volumes", volumes, volumesLeft)
 
 	before, after = g.shuffled(pod.before), pod.after
-	for range g.IntN(3) {
+	for range 1 + g.IntN(2) {
 		before, after = fields{{"spec", before}}, fields{{"spec", after}}
 		if g.chance(2) {
 			before, after = fields{{"roles", list{before}}}, fields{{"roles", list{after}}}
@@ -108,6 +108,7 @@ func (g *generator) withOthers(include bool, item fields) (before, after list) {
 func (g *generator) container(count, claim string, hostPath, gpu bool) both {
 	var c, resources, security both
 	c.keep("name", claim)
+	c.keep("image", "solver")
 	if g.chance(2) {
 		c.keep("args", list{script("# not a comment\nrun --all\n  indented: {x}\n")})
 	}

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
@@ -29,6 +27,8 @@ type Options struct {
 	Align bool
 	// AcceleratorClass is the DeviceClass for those accelerators, if not the usual one.
 	AcceleratorClass string
+	// Kustomized is set if the file is part of a Kustomize base or overlay.
+	Kustomized bool
 }
 
 // File returns the converted manifest in UTF-8, and notes on what changes with it and on what was left alone.
@@ -65,16 +65,12 @@ type conversion struct {
 
 func (m *migration) document(doc *source.Document) {
 	c := &conversion{migration: m, edit: doc.Edit(), templates: map[templateKey]string{}}
-	inPods := map[*source.Node]bool{}
-	for _, pod := range workload.Pods(doc.Root) {
-		for _, container := range pod.Containers {
-			for _, n := range container.Resource(workload.EFAResource) {
-				inPods[n] = true
-			}
-		}
+	pods := slices.DeleteFunc(workload.Pods(doc.Root), func(pod *workload.Pod) bool { return pod.Form == workload.Custom })
+	for _, pod := range pods {
+		m.noteRDMA(pod)
 		c.pod(pod)
 	}
-	m.noteLeftovers(doc.Root, inPods)
+	m.noteMentions(doc.Root, pods)
 	if err := c.edit.Apply(); err != nil {
 		m.leave(c.first, "write the shared part out in full, and run migrate again", "the whole document: %v", err)
 		return
@@ -99,38 +95,43 @@ func (m *migration) leave(line int, fix, format string, args ...any) {
 	})
 }
 
-// embeddedRequest matches the resource as a key in a manifest that is kept in a string.
-var embeddedRequest = regexp.MustCompile(regexp.QuoteMeta(workload.EFAResource) + `["']?\s*:`)
-
-// noteLeftovers reports the uses of the resource that are in no container.
-func (m *migration) noteLeftovers(root *source.Node, inPods map[*source.Node]bool) {
-	const stillServed = "nothing, as fabricwire serves this resource too; or add the claim by hand"
-	noted := map[*source.Node]bool{}
-	for n, object := range workload.Walk(root) {
-		switch {
-		case inPods[n] || noted[object.Node] || n.Key == "kubectl.kubernetes.io/last-applied-configuration":
-			continue
-		case n.Key == workload.EFAResource && (n.Parent.Key == "nodeSelector" || n.Parent.Key == "labels"):
-			continue
-		case strings.HasSuffix(n.Key, "."+workload.EFAResource), n.Key == "name" && n.Value == workload.EFAResource:
-			m.leave(n.Line, "add a quota for the device class", "%s: its quota counts %s, which claims do not use", object, workload.EFAResource)
-		case n.Key == workload.EFAResource:
-			m.leave(n.Line, stillServed, "%s: it has %s outside a pod spec's containers, where a claim has no known place", object, workload.EFAResource)
-		case embeddedRequest.MatchString(n.Value):
-			m.leave(n.Line, stillServed, "%s: it has %s inside a string", object, workload.EFAResource)
-		default:
-			continue
+// noteRDMA reports the limits for other cards. One unit is a card under some device plugins, and all cards under others.
+func (m *migration) noteRDMA(pod *workload.Pod) {
+	for _, container := range pod.Containers {
+		for _, name := range container.RDMAResources() {
+			m.leave(container.Resource(name)[0].Line,
+				"nothing, if the chart's deviceClasses.rdma.extendedResourceName is that name; or write a claim with `fabricwire template`",
+				"%s in %s: the manifest does not say how many cards one unit of it is", workload.Short(name), container)
 		}
-		noted[object.Node] = true
 	}
 }
+
+// noteMentions reports the uses of a resource that are in no pod spec.
+func (m *migration) noteMentions(root *source.Node, pods []*workload.Pod) {
+	const stillServed = "nothing, as fabricwire serves limits too"
+	for at := range workload.Mentions(root, pods) {
+		switch at.Place {
+		case workload.InQuota:
+			m.leave(at.Line, "add a quota for the device class", "%s: its quota counts %s, which claims do not use", at.Owner, at.Resource)
+		case workload.InField:
+			m.leave(at.Line, stillServed, "%s: it has %s outside a pod spec's containers, where a claim has no known place", at.Owner, at.Resource)
+		case workload.InString:
+			m.leave(at.Line, stillServed+"; or "+renderFirst, "%s: it has %s inside a string", at.Owner, at.Resource)
+		case workload.InPatchPath:
+			m.leave(at.Line, renderFirst, "%s: it sets %s in a JSON patch", at.Owner, at.Resource)
+		}
+	}
+}
+
+// renderFirst is the fix for a part of a manifest. A base that is converted alone gets its limit back from the patch.
+const renderFirst = "run migrate on the rendered manifest, such as the output of `kubectl kustomize`, and leave its sources as they are"
 
 // finalNotes orders the notes, and says once what holds for the whole file or what aliases repeat.
 func (m *migration) finalNotes() []finding.Finding {
 	slices.SortStableFunc(m.notes, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
 	seen := map[finding.Finding]bool{}
 	return slices.DeleteFunc(m.notes, func(note finding.Finding) bool {
-		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim", "large-count"}, note.Code) {
+		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim", "large-count", "kustomize-names"}, note.Code) {
 			note.Line = 0
 		}
 		repeated := seen[note]

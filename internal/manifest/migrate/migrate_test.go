@@ -80,7 +80,7 @@ func TestManifestsConvert(t *testing.T) {
 func BenchmarkMigrate(b *testing.B) {
 	pod := func(i int) string {
 		return fmt.Sprintf(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p%d"},"spec":{"containers":`+
-			`[{"name":"c","resources":{"limits":{"vpc.amazonaws.com/efa":4}}}]}}`, i)
+			`[{"name":"c","image":"i","resources":{"limits":{"vpc.amazonaws.com/efa":4}}}]}}`, i)
 	}
 	for _, layout := range []struct{ name, open, between, close string }{
 		{"documents", "---\n", "\n---\n", "\n"},

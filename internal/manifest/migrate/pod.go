@@ -42,6 +42,9 @@ func (c *conversion) pod(pod *workload.Pod) {
 		c.leave(refused.at.Line, refused.fix, "the pod spec in %s: %s", pod.Owner, refused.reason)
 		return
 	}
+	if pod.Form == workload.Patch {
+		return
+	}
 	holders := map[*source.Node]bool{}
 	for _, container := range pod.Containers {
 		if container.Asks(workload.EFAResource) != nil || c.catalog.Claimed(pod, container) != 0 {
@@ -71,8 +74,8 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 			continue
 		}
 		at := d.fields[0]
-		if pod.Owner.Node == nil {
-			return nil, &refusal{at, "it is in no Kubernetes object, so a claim template cannot stand beside it", "run migrate on the rendered manifest"}
+		if refused := checkPlace(pod, at); refused != nil {
+			return nil, refused
 		}
 		var err error
 		if d.count, err = countOf(d.fields); err != nil {
@@ -94,6 +97,22 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		return nil, nil
 	}
 	return demands, cmp.Or(checkLists(pod), lendToInitContainers(demands))
+}
+
+// checkPlace refuses a pod that would not run with a claim, whatever it asks for.
+func checkPlace(pod *workload.Pod, at *source.Node) *refusal {
+	switch {
+	case pod.Form == workload.Patch:
+		return &refusal{at, "it has no " + pod.Lacks() + ", so it is a patch, and a claim template cannot stand beside one", renderFirst}
+	case pod.Spec.Text("nodeName") != "":
+		return &refusal{
+			at, "its nodeName takes it past the scheduler, which alone allocates claims",
+			"nothing, as the limit works; or choose the node with a nodeSelector on kubernetes.io/hostname, and run migrate again",
+		}
+	case pod.Owner.Group() == knative:
+		return &refusal{at, "Knative admits only some of a pod spec's fields", "nothing, as the limit works"}
+	}
+	return nil
 }
 
 // takesAll reports whether a count that the scheduler would be slow to refuse is known to be a whole node's.
@@ -167,9 +186,6 @@ func lendToInitContainers(demands []*demand) *refusal {
 	return nil
 }
 
-// builtinKinds hold a real PodSpec, and Kubernetes itself makes their pods.
-var builtinKinds = []string{"Pod", "PodTemplate", "Job", "CronJob", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet"}
-
 // noteChanges warns of what the extended resource did beyond handing out devices.
 func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	line := d.fields[0].Line
@@ -188,11 +204,10 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",
 			"init %s now gets all %s EFAs of %s", d.container, d.borrows.count, d.borrows.container)
 	}
-	if kind := workload.Short(pod.Owner.Kind); !slices.Contains(builtinKinds, kind) {
-		fix := "check with `kubectl apply --dry-run=server -o yaml` that resourceClaims is still there"
-		if strings.HasPrefix(kind, "Cluster") {
-			fix += ", and create the claim template in each namespace where its pods run"
-		}
-		c.note("check-operator", finding.Info, line, fix, "an operator for %s that predates claims drops them, and its pods start without EFAs", kind)
+	if c.Kustomized {
+		c.note("kustomize-names", finding.Warning, line,
+			"give Kustomize the nameReference in docs/manifests.md, or run migrate on the output of `kubectl kustomize`",
+			"a namePrefix or nameSuffix renames the claim template but not the pod's reference to it, and a patch that sets the limit brings it back")
 	}
+	c.noteOperator(pod.Owner, line)
 }

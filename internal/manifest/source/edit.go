@@ -43,17 +43,18 @@ func (e *Edit) Remove(n, keep *Node) {
 func (e *Edit) Append(mapping *Node, key string, before *Node, items ...*Node) {
 	list := mapping.Get(key)
 	if list != nil && list.Kind == Sequence {
-		e.add(list, items...)
+		e.Add(list, items...)
 		return
 	}
-	e.add(mapping, Field(key, List(items...)))
+	e.Add(mapping, Field(key, List(items...)))
 	e.before[mapping] = before
 	if list != nil {
 		e.Remove(list, mapping)
 	}
 }
 
-func (e *Edit) add(parent *Node, children ...*Node) {
+// Add gives a mapping new fields, or a list new items.
+func (e *Edit) Add(parent *Node, children ...*Node) {
 	if e.added[parent] == nil {
 		e.targets = append(e.targets, parent)
 	}
@@ -64,7 +65,7 @@ func (e *Edit) add(parent *Node, children ...*Node) {
 // its namespace.
 func (e *Edit) AddObject(object *Node) {
 	if root := e.doc.Root; root.Text("kind") == "List" && root.Items("items") != nil {
-		e.add(root.Get("items"), object)
+		e.Add(root.Get("items"), object)
 		return
 	}
 	e.prepended = append(e.prepended, object)

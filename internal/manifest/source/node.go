@@ -65,6 +65,14 @@ func (n *Node) Items(keys ...string) []*Node {
 	return n.Children
 }
 
+// Fields returns the fields of the mapping that keys lead to, or none.
+func (n *Node) Fields(keys ...string) []*Node {
+	if n = n.Get(keys...); n == nil || n.Kind != Mapping {
+		return nil
+	}
+	return n.Children
+}
+
 // IsTrue reports whether n is one of YAML 1.1's spellings of true, which kubectl accepts.
 func (n *Node) IsTrue() bool {
 	return slices.Contains([]string{"true", "yes", "on", "y"}, strings.ToLower(n.Text()))

@@ -41,6 +41,21 @@ func (c Container) Asks(name string) *source.Node {
 	return nil
 }
 
+// RDMAResources returns the names under which c asks for cards other than EFAs. Each cluster chooses its own.
+func (c Container) RDMAResources() []string {
+	var names []string
+	seen := map[string]bool{}
+	for _, list := range []string{"limits", "requests"} {
+		for _, n := range c.Fields("resources", list) {
+			if count, err := ParseCount(n); strings.Contains(n.Key, "/") && rdmaWord.MatchString(n.Key) && !seen[n.Key] && (err != nil || !count.IsZero()) {
+				names, seen[n.Key] = append(names, n.Key), true
+			}
+		}
+	}
+	const most = 16 // Looking each one up again takes as long as the list is.
+	return names[:min(len(names), most)]
+}
+
 // Privileges returns the settings that people add to reach the fabric: privileged, and the capability IPC_LOCK.
 func (c Container) Privileges() []*source.Node {
 	var found []*source.Node

@@ -18,13 +18,16 @@ var EFAResource = api.Defaults()[api.EFA]
 // An Object is the Kubernetes object that some part of a manifest belongs to.
 type Object struct {
 	// Node is nil for text outside any object, such as a chart's values or a patch.
-	Node                  *source.Node
-	Kind, Name, Namespace string
+	Node                              *source.Node
+	APIVersion, Kind, Name, Namespace string
 }
 
 func (o Object) String() string {
 	if o.Node == nil {
 		return "the document"
+	}
+	if o.Name == "" {
+		return "the " + Short(o.Kind)
 	}
 	return fmt.Sprintf("%s %q", Short(o.Kind), Short(o.Name))
 }
@@ -50,7 +53,7 @@ func Walk(root *source.Node) iter.Seq2[*source.Node, Object] {
 
 func walk(n *source.Node, o Object, yield func(*source.Node, Object) bool) bool {
 	if n.Text("kind") != "" && n.Text("apiVersion") != "" {
-		o.Node, o.Kind = n, n.Text("kind")
+		o.Node, o.APIVersion, o.Kind = n, n.Text("apiVersion"), n.Text("kind")
 		metadata := n.Get("metadata")
 		if name := metadata.Text("name"); name != "" {
 			o.Name = name
@@ -72,8 +75,9 @@ func walk(n *source.Node, o Object, yield func(*source.Node, Object) bool) bool 
 	return true
 }
 
-// A Pod is a pod spec.
+// A Pod is a pod spec, or what looks like one.
 type Pod struct {
+	Form       Form
 	Spec       *source.Node
 	Resources  *source.Node // of the pod as a whole
 	Owner      Object
@@ -82,7 +86,7 @@ type Pod struct {
 	Claims, Volumes map[string]*source.Node
 }
 
-// Pods returns the pod specs under root. Whatever has a list of containers is taken for one.
+// Pods returns whatever has a list of containers under root.
 func Pods(root *source.Node) []*Pod {
 	var pods []*Pod
 	for n, owner := range Walk(root) {
@@ -96,6 +100,7 @@ func Pods(root *source.Node) []*Pod {
 		for _, c := range n.Items("initContainers") {
 			pod.Containers = append(pod.Containers, Container{Node: c, Init: c.Text("restartPolicy") != "Always"})
 		}
+		pod.Form = pod.form()
 		pods = append(pods, pod)
 	}
 	return pods
