@@ -72,6 +72,26 @@ tests:
           - exp_labels: {severity: warning, node: bad}
             exp_annotations: {summary: "The driver on bad keeps refusing claims or containers: the pods' Events say why."}
 
+  - name: a driver that counts no unresponsive peers
+    interval: 1m
+    input_series:
+      - {series: 'fabricwire_port_transmit_bytes_total{node="cut-off", device="d0", type="efa"}', values: 0+900x30}
+      - {series: 'fabricwire_port_receive_bytes_total{node="cut-off", device="d0", type="efa"}', values: 70+0x30}
+      - {series: 'fabricwire_port_transmit_bytes_total{node="answered", device="d0", type="efa"}', values: 0+900x30}
+      - {series: 'fabricwire_port_receive_bytes_total{node="answered", device="d0", type="efa"}', values: 0+0x30}
+      - {series: 'fabricwire_port_receive_bytes_total{node="answered", device="d1", type="efa"}', values: 0+9x30}
+      - {series: 'fabricwire_port_transmit_bytes_total{node="idle", device="d0", type="efa"}', values: 70+0x30}
+      - {series: 'fabricwire_port_receive_bytes_total{node="idle", device="d0", type="efa"}', values: 70+0x30}
+      - {series: 'fabricwire_port_transmit_bytes_total{node="counts", device="d0", type="efa"}', values: 0+900x30}
+      - {series: 'fabricwire_port_receive_bytes_total{node="counts", device="d0", type="efa"}', values: 0+0x30}
+      - {series: 'fabricwire_port_unresponsive_remote_events_total{node="counts", device="d0", type="efa"}', values: 0+0x30}
+    alert_rule_test:
+      - alertname: FabricwirePeersUnresponsive
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: cut-off}
+            exp_annotations: {summary: 'EFAs on cut-off get no answer from peers: check the security group and the zone.'}
+
   - name: devices, with one short fault on the good node
     interval: 1m
     input_series:

@@ -50,7 +50,14 @@ groups:
         annotations:
           summary: "The driver on {{ $labels.node }} keeps refusing claims or containers: the pods' Events say why."
       - alert: FabricwirePeersUnresponsive
-        expr: sum by (node) (rate(fabricwire_port_unresponsive_remote_events_total[5m])) > 0
+        # Linux 6.12's own efa driver lacks the first counter. There the sign is a node that sends and receives nothing back.
+        expr: |
+          sum by (node) (rate(fabricwire_port_unresponsive_remote_events_total[5m])) > 0
+          or (
+            sum by (node) (rate(fabricwire_port_transmit_bytes_total{type="efa"}[5m])) > 0
+            and sum by (node) (rate(fabricwire_port_receive_bytes_total{type="efa"}[5m])) == 0
+            unless on (node) fabricwire_port_unresponsive_remote_events_total
+          )
         for: 10m
         labels: {severity: warning}
         annotations:
