@@ -26,7 +26,8 @@ func libibverbs(release, prefix string) library {
 	suffix := "lib%s-rdmav" + release + ".so"
 	return library{
 		Soname: verbsName, Version: "IBVERBS_PRIVATE_" + release,
-		Texts: []string{prefix + "/" + libDir + "libibverbs/" + suffix, suffix, prefix + "/etc/libibverbs.d"},
+		// In Debian's build, a table of jumps runs up to one of the strings.
+		Texts: []string{"/{\xff{" + suffix, "\xff{" + prefix + "/" + libDir + "libibverbs/" + suffix, "\xff{" + prefix + "/etc/libibverbs.d"},
 	}
 }
 

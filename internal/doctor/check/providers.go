@@ -51,12 +51,12 @@ func (c *container) loadVerbs(s *stack) *verbs {
 	for _, format := range v.library.Strings("lib%s-rdmav") {
 		var dir string
 		dir, v.suffix, _ = strings.Cut(format, "lib%s")
-		v.providerDir = cmp.Or(v.providerDir, dir)
+		v.providerDir = cmp.Or(v.providerDir, fromRoot(dir))
 	}
 	v.configDir = "/etc/libibverbs.d"
 	for _, text := range v.library.Strings("/libibverbs.d") {
-		if path.IsAbs(text) && path.Base(text) == "libibverbs.d" {
-			v.configDir = text
+		if path.Base(text) == "libibverbs.d" {
+			v.configDir = fromRoot(text)
 		}
 	}
 	list, set := c.process.LookupEnv("RDMAV_DRIVERS")
@@ -65,6 +65,11 @@ func (c *container) loadVerbs(s *stack) *verbs {
 	}
 	v.configured = append(strings.FieldsFunc(list, func(r rune) bool { return r == ':' || r == ';' }), readDrivers(c.fsys, v.configDir)...)
 	return v
+}
+
+// fromRoot returns text from its first slash on.
+func fromRoot(text string) string {
+	return strings.TrimLeftFunc(text, func(r rune) bool { return r != '/' })
 }
 
 // readDrivers reads lines such as "driver efa". To libibverbs, a carriage return is part of the name.

@@ -10,6 +10,8 @@ import (
 	"path"
 	"runtime"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 )
@@ -160,14 +162,15 @@ func (f *File) Text() []byte {
 // Contains reports whether text is part of [File.Text].
 func (f *File) Contains(text string) bool { return bytes.Contains(f.Text(), []byte(text)) }
 
-// Strings returns the whole strings of [File.Text] that contain part.
+// Strings returns the strings of [File.Text] that contain part. One may start with a few bytes of other data.
 func (f *File) Strings(part string) (found []string) {
 	for rest := f.Text(); ; {
 		at := bytes.Index(rest, []byte(part))
 		if at < 0 {
 			return found
 		}
-		start := bytes.LastIndexByte(rest[:at], 0) + 1
+		// What precedes a string may be a table, which need not end in a zero byte.
+		start := len(bytes.TrimRightFunc(rest[:at], func(r rune) bool { return r != utf8.RuneError && unicode.IsPrint(r) }))
 		var whole []byte
 		whole, rest, _ = bytes.Cut(rest[start:], []byte{0})
 		found = append(found, string(whole))
