@@ -39,13 +39,8 @@ func readPort(fsys fs.FS, dir string) (port Port, err error) {
 	if port.LinkLayer, err = hostfs.Attribute(fsys, dir+"/link_layer"); err != nil {
 		return port, err
 	}
-	state, err := hostfs.Attribute(fsys, dir+"/state")
-	if err != nil {
+	if port.State, err = readState(fsys, dir); err != nil {
 		return port, err
-	}
-	_, port.State, _ = strings.Cut(state, ": ")
-	if port.State == "" {
-		return port, fmt.Errorf("/%s/state holds %.40q, which is no port state", dir, state)
 	}
 	// A port that is down may fail to give a rate.
 	port.RateGbps = parseRate(hostfs.Optional(fsys, dir+"/rate"))
@@ -53,6 +48,18 @@ func readPort(fsys fs.FS, dir string) (port Port, err error) {
 		port.Netdev = hostfs.Optional(fsys, dir+"/gid_attrs/ndevs/0")
 	}
 	return port, nil
+}
+
+func readState(fsys fs.FS, dir string) (string, error) {
+	line, err := hostfs.Attribute(fsys, dir+"/state")
+	if err != nil {
+		return "", err
+	}
+	_, state, _ := strings.Cut(line, ": ")
+	if state == "" {
+		return "", fmt.Errorf("/%s/state holds %.40q, which is no port state", dir, line)
+	}
+	return state, nil
 }
 
 // parseRate reads "2.5 Gb/sec (1X SDR)", and gives 0 for anything else.
@@ -63,4 +70,23 @@ func parseRate(s string) float64 {
 		return rate
 	}
 	return 0
+}
+
+// Up reports whether a port of d, from an earlier snapshot, can carry traffic now. A port that goes down raises
+// no event, so if the answer differs from d's own, a running Watch scans at once. It can wait for the card.
+func (h *Host) Up(d Device) bool {
+	if d.Type == EFA || d.Type == Neuron {
+		return d.Up() // the kernel gives an EFA's port a constant state
+	}
+	up := false
+	for _, port := range d.Ports {
+		state, err := readState(h.fsys, fmt.Sprintf("%s/ports/%d", d.SysPath[1:], port.Number))
+		if up = err == nil && (Port{State: state}).Active(); up {
+			break
+		}
+	}
+	if up != d.Up() {
+		h.askForScan()
+	}
+	return up
 }

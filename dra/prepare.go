@@ -61,7 +61,6 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	}
 	// This may ask the API server, so it stays outside the lock.
 	g, refusal := c.admit(ctx, claim)
-	var surprises []string
 	err := c.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
 		host := c.env.State().Host
 		// A restarted kubelet asks again for claims in use. They keep their terms,
@@ -74,7 +73,6 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 		} else if err := book(ledger, g, host); err != nil {
 			return err
 		}
-		surprises = sharingSurprises(g, ledger.All())
 		return c.files.write(g, host, held == nil)
 	})
 	if err != nil {
@@ -84,7 +82,7 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
 	c.statuses.due(g)
-	for _, surprise := range surprises {
+	for _, surprise := range sharingSurprises(g) {
 		c.env.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}
 	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
@@ -125,6 +123,8 @@ func (c *claims) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if mode := c.env.State().Mode; mode != "" && !mode.Claims() {
 		return nil, errNoClaims
 	}
+	// The cards are read while the other checks run.
+	healthy := checkHealth(c.env, claim)
 	if err := c.checkRivals(g); err != nil {
 		return nil, err
 	}
@@ -142,7 +142,10 @@ func (c *claims) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 			}
 		}
 	}
-	return g, checkAll(ctx, c.env, claim, g)
+	if err := checkAll(ctx, c.env, claim, g); err != nil {
+		return nil, err
+	}
+	return g, healthy()
 }
 
 // checkRivals refuses a claim that was allocated before a conflict was published,

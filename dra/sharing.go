@@ -43,7 +43,7 @@ func checkShares(claim *resourceapi.ResourceClaim, driver string) error {
 }
 
 // sharingSurprises describes what the scheduler allows but g's author will not expect.
-func sharingSurprises(g *grant.Grant, others []*grant.Grant) []string {
+func sharingSurprises(g *grant.Grant) []string {
 	var surprises []string
 	for i, h := range g.Holdings {
 		if h.Admin {
@@ -53,12 +53,6 @@ func sharingSurprises(g *grant.Grant, others []*grant.Grant) []string {
 		if slices.ContainsFunc(g.Holdings[:i], func(before grant.Holding) bool { return before.Request == h.Request && before.Device == h.Device }) {
 			surprises = append(surprises, fmt.Sprintf("request %s of claim %s got %s more than once, and so fewer cards than it asked for; "+
 				"upgrade Kubernetes, or give the claim the constraint distinctAttribute: resource.kubernetes.io/pciBusID", h.Request, g, h.Device))
-		}
-		// Once sharing is off, the scheduler takes a card with only shares on it for free.
-		shares := func(held grant.Holding) bool { return held.Device == h.Device && held.ShareID != "" && !held.Admin }
-		if h.ShareID == "" && slices.ContainsFunc(others, func(other *grant.Grant) bool { return slices.ContainsFunc(other.Holdings, shares) }) {
-			surprises = append(surprises, fmt.Sprintf("claim %s does not have %s to itself until the pods that got shares of it have ended; "+
-				"drain a node before turning sharing off", g, h.Device))
 		}
 	}
 	return slices.Compact(surprises)

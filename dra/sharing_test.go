@@ -5,10 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func TestOnlyVerbsDevicesAreSharedAndOnlyOnRequest(t *testing.T) {
@@ -27,26 +31,34 @@ func TestOnlyVerbsDevicesAreSharedAndOnlyOnRequest(t *testing.T) {
 }
 
 func TestAHolderIsToldOfSharingThatItDidNotAskFor(t *testing.T) {
-	holding := func(holdings ...grant.Holding) *grant.Grant { return &grant.Grant{Holdings: holdings} }
-	whole := grant.Holding{Request: "a", Device: card0}
-	share, otherRequest, monitor := whole, whole, whole
-	share.ShareID = "1"
-	otherRequest.ShareID, otherRequest.Request = "2", "b"
-	monitor.ShareID, monitor.Admin = "3", true
-	for name, c := range map[string]struct {
-		own, other *grant.Grant
-		want       string
-	}{
-		"two shares":              {holding(share), holding(share), ""},
-		"two requests":            {holding(share, otherRequest), holding(), ""},
-		"beside a monitor":        {holding(whole), holding(monitor), ""},
-		"another card":            {holding(grant.Holding{Device: card1}), holding(share), ""},
-		"a count of one card":     {holding(share, share, share), holding(), "got " + card0 + " more than once"},
-		"after sharing has ended": {holding(whole), holding(share), "does not have " + card0 + " to itself"},
-	} {
-		got := sharingSurprises(c.own, []*grant.Grant{c.own, c.other})
-		if len(got) != min(1, len(c.want)) || !strings.Contains(strings.Join(got, ""), c.want) {
-			t.Errorf("%s: got %q, want %q", name, got, c.want)
-		}
+	share, otherRequest := grant.Holding{Request: "a", Device: card0, ShareID: "1"}, grant.Holding{Request: "b", Device: card0, ShareID: "2"}
+	if got := sharingSurprises(&grant.Grant{Holdings: []grant.Holding{share, otherRequest}}); len(got) > 0 {
+		t.Errorf("two requests on one card: got %q", got)
 	}
+	if got := sharingSurprises(&grant.Grant{Holdings: []grant.Holding{share, share, share}}); len(got) != 1 || !strings.Contains(got[0], "got "+card0+" more than once") {
+		t.Errorf("a count of one card: got %q", got)
+	}
+}
+
+func TestSharesFromBeforeSharingEndedKeepTheirCard(t *testing.T) {
+	r := newRig(t)
+	r.restartWith(func(c *node.Config) { c.Shares = 2 })
+	old, late := r.claim("old", "a="+card0), r.claim("late", "a="+card0)
+	old.Status.Allocation.Devices.Results[0].ShareID = new(types.UID("1"))
+	r.names(old, "")
+	r.restartWith(nil)
+	shared := func() (names []string) {
+		for _, entry := range buildSlices(r.env.State().Devices, sliceForm{shares: 1})[0].Devices {
+			if capacity, counted := entry.Capacity[api.SharesCapacity]; counted {
+				names = append(names, entry.Name+"×"+capacity.Value.String())
+			}
+		}
+		return names
+	}
+	if got, refusal := shared(), r.ask(late)[0].GetError(); !slices.Equal(got, []string{card0 + "×1"}) || !strings.Contains(refusal, "still holds "+card0) {
+		t.Errorf("the scheduler counts the shares of %q, and a claim for the whole card is told %q", got, refusal)
+	}
+	r.unprepare(old)
+	testkit.Eventually(t, "an exclusive card", func() bool { return len(shared()) == 0 })
+	r.names(late, "")
 }

@@ -73,7 +73,8 @@ func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
 			api.AddDRANETAttributes(entry.Attributes, d.Device)
 		}
 		// A Neuron core serves one process, so those devices stay exclusive.
-		if form.shares > 1 && d.Type != device.Neuron {
+		// The scheduler counts a card's old shares only for as long as it is published as shared, if only with one.
+		if form.shares > 1 && d.Type != device.Neuron || form.shares == 1 && d.Shared {
 			share(&entry, form.shares)
 		}
 		entries = append(entries, entry)

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/listing"
 )
 
@@ -15,10 +16,15 @@ func newListCommand() *cobra.Command {
 		Example: "  fabricwire list\n  fabricwire list --simulate p5.48xlarge -o tree",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			snapshot, err := host.scan()
+			source, err := host.open()
 			if err != nil {
 				return err
 			}
+			snapshot, err := source.Scan()
+			if err != nil {
+				return err
+			}
+			snapshot = health.SkipDead(source, snapshot)
 			out := cmd.OutOrStdout()
 			switch output.value {
 			case "json":

@@ -75,7 +75,7 @@ func (f *nodeFlags) settle() (c node.Config, err error) {
 	c.DriverName, c.InjectNRI, c.CDIDir = f.kube.driverName, f.inject.value == "nri", filepath.Clean(c.CDIDir)
 	c.Mode, c.ReturnDelay = api.Mode(f.offer.api.value), api.ReturnDelay
 	c.DevicePluginDir, c.Resources = f.offer.pluginDir, f.offer.resources
-	if !f.hardware.neuron {
+	if c.Neuron = f.hardware.neuron; !c.Neuron {
 		// Registering the name with no devices would displace AWS's Neuron plugin.
 		delete(c.Resources, api.Neuron)
 	}

@@ -45,7 +45,7 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show every node's devices, problems first, or why a pod waits",
 		Long: "Show every node's devices, problems first, or why a pod waits.\n\n" +
-			"The exit status is 1 if a node is not ready or, with --pod, if the pod is pending or failed at admission.",
+			"The exit status is 1 if a node is not ready or, with --pod, if the pod is pending, failed at admission or holds a failed device.",
 		Example: "  fabricwire status\n  fabricwire status -o json\n  kubectl fabricwire --pod trainer-0 -n research",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/instancetype"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 	"github.com/fabricwire/fabricwire/internal/output/terminal"
 )
@@ -51,7 +52,7 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	}
 	if slices.Contains(layers, hardwareLayer) {
 		want := Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}
-		report.Add(hardwareLayer, slices.Concat(Hardware(skipUnresponsive(device.FromFS(fsys), s), want), neuronFaults(s, setup.Neuron)))
+		report.Add(hardwareLayer, slices.Concat(Hardware(health.SkipDead(device.FromFS(fsys), s), want), neuronFaults(s, setup.Neuron)))
 	}
 	if slices.Contains(layers, hostLayer) {
 		report.Add(hostLayer, Host(fsys, s))

@@ -34,7 +34,11 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources api
 	self := setup.self()
 	self.Resources = resources
 	all, _ := scan(node) // the hardware layer reports a failure
-	conflicts, err := self.Ask(ctx, node, setup.served(all))
+	conflicts, err := self.Ask(ctx, node, setup.served(all), nil)
+	// Without a driver that has it written again, the kubelet's checkpoint keeps pods that have long ended.
+	if len(self.OwnSockets(node)) == 0 {
+		conflicts.Holders = slices.DeleteFunc(conflicts.Holders, rival.Holder.Unlisted)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		conflicts.Unknown = err.Error()
 	}

@@ -121,16 +121,26 @@ type Use struct {
 	Claims map[string]string
 	// LimitsViaDRA are the cards among those whose pods asked with a resource limit.
 	LimitsViaDRA map[string]bool
+	// Shared are the cards among those of which a claim has only shares.
+	Shared map[string]bool
 	// Limits has the ids that pods hold of each card, in order.
 	Limits map[string][]string
 	// Unknown is true while some holder's cards are not known.
 	Unknown bool
 }
 
+// Surplus reports whether a limit holds a share of the card beyond that number, which the kubelet would not count against the card.
+func (u Use) Surplus(card string, shares int) bool {
+	return slices.ContainsFunc(u.Limits[card], func(id string) bool {
+		_, share := api.ParseID(id)
+		return share > max(shares, 1)
+	})
+}
+
 // Use sums the ledger up.
 func (l *Ledger) Use(now time.Time) Use {
 	use := Use{
-		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]string{},
+		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Shared: map[string]bool{}, Limits: map[string][]string{},
 		Unknown: len(l.damaged) > 0 || l.limitsLost,
 	}
 	grants := l.All()
@@ -146,6 +156,9 @@ func (l *Ledger) Use(now time.Time) Use {
 				continue
 			}
 			use.Claims[h.Device] = name
+			if h.ShareID != "" {
+				use.Shared[h.Device] = true
+			}
 			if servesLimit {
 				use.LimitsViaDRA[h.Device] = true
 			}

@@ -89,15 +89,16 @@ func (h Holding) Edits(host device.Snapshot) (cdi.Edits, error) {
 
 // Conflicts says which of g's devices other claims hold.
 func (g *Grant) Conflicts(others []*Grant) error {
-	wanted := map[string]bool{}
+	// Once sharing is off, the scheduler takes a card with only shares on it for free.
+	wanted, alone := map[string]bool{}, map[string]bool{}
 	for _, h := range g.Holdings {
-		wanted[h.Device] = wanted[h.Device] || h.exclusive()
+		wanted[h.Device], alone[h.Device] = wanted[h.Device] || !h.Admin, alone[h.Device] || h.exclusive()
 	}
 	var errs []error
 	for _, other := range others {
 		var taken []string
 		for _, h := range other.Holdings {
-			if other.UID != g.UID && wanted[h.Device] && h.exclusive() {
+			if other.UID != g.UID && (wanted[h.Device] && h.exclusive() || alone[h.Device] && !h.Admin) {
 				taken = append(taken, h.Device)
 			}
 		}

@@ -133,6 +133,15 @@ func TestAdminAccessAndSharesNeverConflict(t *testing.T) {
 	testkit.Must(t, errors.Join(first.Conflicts([]*Grant{first, admin}), admin.Conflicts([]*Grant{first}), share.Conflicts([]*Grant{share, admin})))
 }
 
+func TestAShareAndAWholeCardConflictWhicheverCameFirst(t *testing.T) {
+	whole, share, other := holding("a", "card"), holding("b", "card"), holding("c", "card")
+	share.Holdings[0].ShareID, other.Holdings[0].ShareID = "1", "2"
+	if whole.Conflicts([]*Grant{share}) == nil || share.Conflicts([]*Grant{whole}) == nil {
+		t.Error("a claim for the whole card runs beside a share of it")
+	}
+	testkit.Must(t, share.Conflicts([]*Grant{other}))
+}
+
 func TestAUIDNeverBecomesAPath(t *testing.T) {
 	err := open(t, t.TempDir(), "boot").With(t.Context(), func(l *Ledger) error { return l.Put(holding("../x", "card")) })
 	if err == nil || !strings.Contains(err.Error(), "not a UID") {

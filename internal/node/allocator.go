@@ -6,6 +6,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/node/events"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 	"github.com/fabricwire/fabricwire/nri"
@@ -62,6 +63,7 @@ type Env struct {
 	Files    *nodefs.FS
 	Runtime  *Runtime
 	Rivals   *rival.Watcher
+	Probe    *health.Probe
 	Events   *events.Recorder
 	Reporter *report.Reporter
 }

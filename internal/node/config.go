@@ -15,6 +15,8 @@ import (
 type Config struct {
 	Host   *device.Host
 	Client kubernetes.Interface
+	// Neuron is true if the Host includes Neuron devices.
+	Neuron bool
 
 	NodeName, DriverName string
 	// PodUID tells this process from the other one during a rolling update.

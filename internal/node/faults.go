@@ -18,7 +18,7 @@ const logRecheck = 30 * time.Second
 
 // healthFixes are for the faults that a snapshot does not show.
 var healthFixes = map[string]string{
-	health.Lost:               "Look for the card's errors in `dmesg`; reboot or replace the node.",
+	health.Lost:               "Look for the card's errors in `dmesg`; reboot or replace the node. If it was removed on purpose, run `fabricwire forget DEVICE` in the driver's pod.",
 	health.Unresponsive:       doctor.UnresponsiveFix,
 	string(device.Unreadable): doctor.UnresponsiveFix,
 	health.Flapping:           "Check the card and its link; replace the node if this lasts.",
@@ -29,13 +29,13 @@ var healthFixes = map[string]string{
 func (p *Plugin) reportFaults(ctx context.Context) error {
 	for {
 		state := p.env.State()
-		p.env.Reporter.Set("rivals", state.Conflicts.Findings(state.Host)...)
+		p.env.Reporter.Set("rivals", state.Conflicts.Findings(state.scanned)...)
 		// A device that is still being probed looks broken.
-		if state.Settled && !state.Host.Settling {
+		if state.Settled && !state.scanned.Settling {
 			p.env.Reporter.Set("hardware", hardwareFaults(state, p.env.Host.FS())...)
 		}
 		var again <-chan time.Time
-		if slices.ContainsFunc(state.Host.Skipped, device.Skipped.Faulty) {
+		if slices.ContainsFunc(state.scanned.Skipped, device.Skipped.Faulty) {
 			again = time.After(logRecheck)
 		}
 		select {
@@ -48,10 +48,10 @@ func (p *Plugin) reportFaults(ctx context.Context) error {
 }
 
 func hardwareFaults(state *State, host fs.FS) []finding.Finding {
-	faults := slices.Concat(doctor.Hardware(state.Host, doctor.Expectation{}), doctor.Host(host, state.Host))
+	faults := slices.Concat(doctor.Hardware(state.scanned, doctor.Expectation{}), doctor.Host(host, state.scanned))
 	for _, d := range state.Devices {
 		// A device that the scan could not read is among the faults already.
-		skipped := slices.ContainsFunc(state.Host.Skipped, func(s device.Skipped) bool { return s.Name == d.Name })
+		skipped := slices.ContainsFunc(state.scanned.Skipped, func(s device.Skipped) bool { return s.Name == d.Name })
 		if fix, found := healthFixes[d.Code]; found && !skipped {
 			faults = append(faults, finding.New(finding.Error, d.Code, "%s is unhealthy: %s", d.Name, d.Reason).WithFix(fix))
 		}

@@ -19,10 +19,14 @@ import (
 type inputs struct {
 	host  device.Snapshot
 	scans int
-	// probed is the last probe's result.
+	// earlier are the cards that earlier processes of this boot saw, and forgotten those whose loss is accepted.
+	earlier   []device.Device
+	forgotten []string
+
 	probed                 map[string]health.Fault
 	conflicts              rival.Conflicts
 	use                    grant.Use
+	shares                 int
 	mode, predecessor      api.Mode
 	kubeletSparesDRALimits bool
 }
@@ -30,7 +34,7 @@ type inputs struct {
 // nextState computes the State and the turns that follow before. It depends on its arguments alone.
 func nextState(in inputs, states []health.State, before turns, now time.Time, delay time.Duration) (*State, turns) {
 	s := &State{
-		Host: in.host, Scans: in.scans, Conflicts: in.conflicts,
+		Host: health.Usable(in.host, in.probed), scanned: in.host, Scans: in.scans, Conflicts: in.conflicts,
 		Mode: in.mode, Predecessor: in.predecessor, KubeletSparesDRALimits: in.kubeletSparesDRALimits,
 	}
 	for _, state := range states {
@@ -93,7 +97,7 @@ func (l *loop) run(ctx context.Context, returnDelay time.Duration) {
 		var states []health.State
 		settled, now := false, time.Now()
 		if in.scans > 0 {
-			tracker.Probed(in.probed)
+			tracker.Earlier, tracker.Forgotten, tracker.Faults = in.earlier, in.forgotten, in.probed
 			states, settled = tracker.Observe(in.host, now)
 		}
 		state, after := nextState(in, states, current, now, returnDelay)

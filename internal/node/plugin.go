@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -74,6 +73,8 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	if err := p.followHost(ctx); err != nil {
 		return err
 	}
+	// A restart gives a dead card no second chance, not even in a spec.
+	p.followCounters()
 	p.followMode()
 	for _, build := range allocators {
 		allocator, err := build(ctx, p.env)
@@ -85,8 +86,6 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	p.keepFiles(ctx)
 	p.connectRuntime()
 
-	// A restart gives a dead card no second chance.
-	p.followCounters()
 	p.followRivals(ctx)
 	p.followPredecessor()
 	if err := p.followLedger(ctx); err != nil {
@@ -94,6 +93,7 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	}
 	p.background(p.followKubeletVersion)
 	p.background(p.reportFaults)
+	p.background(p.warnOfPorts)
 	p.background(func(ctx context.Context) error {
 		p.env.Reporter.Run(ctx)
 		return nil
@@ -114,11 +114,11 @@ func (p *Plugin) openFiles(ctx context.Context) error {
 			return err
 		}
 	}
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	boot, err := bootID()
 	if err != nil {
-		return fmt.Errorf("read the boot id: %w", err)
+		return err
 	}
-	if p.env.Ledger, err = grant.OpenStore(ctx, p.env.PluginDir(), strings.TrimSpace(string(bootID))); err != nil {
+	if p.env.Ledger, err = grant.OpenStore(ctx, p.env.PluginDir(), boot); err != nil {
 		return err
 	}
 	p.env.Files, err = nodefs.Open("/")

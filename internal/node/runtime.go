@@ -52,6 +52,7 @@ func (p *Plugin) Due(ctx context.Context, c nri.Container) (nri.Due, error) {
 func (p *Plugin) edits(c nri.Container, holdings []grant.Holding) (cdi.Edits, error) {
 	host := p.env.State().Host
 	var all []cdi.Edits
+	var efas []device.Device
 	for _, h := range holdings {
 		edits, err := h.Edits(host)
 		if err != nil {
@@ -67,6 +68,13 @@ func (p *Plugin) edits(c nri.Container, holdings []grant.Holding) (cdi.Edits, er
 			return cdi.Edits{}, grant.ErrExclusiveNetns
 		}
 		all = append(all, edits)
+		if d.Type == device.EFA && d.Up() {
+			efas = append(efas, d)
+		}
+	}
+	// A pod that joins a prepared claim, or a container that restarts, meets no other check of its cards.
+	if err := p.env.Probe.Check(efas)(); err != nil {
+		return cdi.Edits{}, err
 	}
 	return grant.Merge(all...), nil
 }

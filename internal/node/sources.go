@@ -21,8 +21,6 @@ import (
 // has the first reading, and leaves a task to follow the rest.
 
 const (
-	// probeInterval is how often counters are read, which also lets the damping of a flapping card run out.
-	probeInterval = 30 * time.Second
 	// ledgerRest lets one reading of the ledger cover a burst of prepares. ledgerInterval lets a waiting claim expire.
 	ledgerRest, ledgerInterval = 50 * time.Millisecond, 30 * time.Second
 	// predecessorPatience is far above the time for which two pods of an update overlap.
@@ -30,14 +28,23 @@ const (
 )
 
 func (p *Plugin) followHost(ctx context.Context) error {
+	memory, err := p.env.Memory()
+	if err != nil {
+		return err
+	}
+	earlier, err := memory.Load(p.env.Neuron)
+	if err != nil {
+		return err
+	}
 	logger, empty := klog.FromContext(ctx), p.env.State()
+	p.background(func(ctx context.Context) error { return p.rememberCards(ctx, memory) })
 	p.background(func(ctx context.Context) error {
 		return p.env.Host.Watch(ctx, func(host device.Snapshot) {
 			logger.Info("Scanned the host", "devices", len(host.Devices), "skipped", len(host.Skipped), "settling", host.Settling)
 			for _, skipped := range host.Skipped {
 				logger.V(1).Info("Skipped a device", "device", skipped.Name, "reason", skipped.Reason)
 			}
-			p.loop.tell(func(in *inputs) { in.host, in.scans = host, in.scans+1 })
+			p.loop.tell(func(in *inputs) { in.host, in.scans, in.earlier = host, in.scans+1, earlier })
 		})
 	})
 	select {
@@ -49,15 +56,18 @@ func (p *Plugin) followHost(ctx context.Context) error {
 }
 
 func (p *Plugin) followCounters() {
-	var probe health.Probe
-	read := func() {
-		results := probe.Run(p.env.Host, p.env.State().Host.Devices)
-		p.loop.tell(func(in *inputs) { in.probed = results })
-	}
-	read()
+	// The faults are taken within the loop, so that older ones cannot overtake newer ones.
+	tell := func() { p.loop.tell(func(in *inputs) { in.probed = p.env.Probe.Faults() }) }
+	p.env.Probe = health.NewProbe(p.env.Host, tell)
+	p.env.Probe.Run(p.env.State().scanned.Devices)
 	p.background(func(ctx context.Context) error {
-		for wake.Sleep(ctx, probeInterval) {
-			read()
+		for wake.Sleep(ctx, health.BeatInterval) {
+			state := p.env.State()
+			p.env.Probe.Beat(state.scanned.Devices)
+			// Nothing else tells the loop that a flapping card has been held back for long enough.
+			if slices.ContainsFunc(state.Devices, func(d Device) bool { return d.Code == health.Flapping }) {
+				tell()
+			}
 		}
 		return nil
 	})
@@ -70,7 +80,7 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 			return l.Use(time.Now())
 		})
 		if err == nil {
-			p.loop.tell(func(in *inputs) { in.use = use })
+			p.loop.tell(func(in *inputs) { in.use, in.shares = use, p.env.Shares })
 		}
 		return err
 	}
@@ -113,12 +123,12 @@ func (p *Plugin) newRivalWatcher(ctx context.Context) *rival.Watcher {
 	return &rival.Watcher{
 		Self: rival.Self{
 			Driver: p.env.DriverName, KubeletDir: p.env.KubeletDir, DevicePluginDir: p.env.DevicePluginDir,
-			Resources: p.env.Resources, Shares: p.env.Shares, Prepared: prepared,
+			Resources: p.env.Resources, Prepared: prepared,
 		},
 		Node: p.env.Files, Listing: os.DirFS("/"), NodeName: p.env.NodeName, Pods: p.env.Client.CoreV1(), Delay: p.env.TakeoverDelay,
 		Host: func() (device.Snapshot, <-chan struct{}) {
 			state := p.env.State()
-			return state.Host, state.Replaced()
+			return state.scanned, state.Replaced()
 		},
 		Changed: func(conflicts rival.Conflicts) { p.loop.tell(func(in *inputs) { in.conflicts = conflicts }) },
 	}

@@ -25,6 +25,8 @@ func (p *Plugin) keepFiles(ctx context.Context) {
 	state, lost := p.env.State(), deleted.Wait()
 	rest := p.syncFiles(ctx)
 	p.background(func(ctx context.Context) error {
+		// A card may have failed while no plugin ran.
+		p.warnHolders(ctx, state.withFailedCards(), state.Host)
 		for {
 			select {
 			case <-ctx.Done():

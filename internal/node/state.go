@@ -1,6 +1,8 @@
 package node
 
 import (
+	"slices"
+
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/node/health"
@@ -9,9 +11,11 @@ import (
 
 // State is the only answer to "what is on offer here?". It is never changed once published.
 type State struct {
-	// Host is what holders are served from. Scans counts the snapshots so far, and so tells whether it has changed.
-	Host  device.Snapshot
-	Scans int
+	// Host is what holders are served from. A dead card is among its skipped devices, like one that has gone.
+	Host device.Snapshot
+	// scanned is the host as discovery saw it, which takes a dead card for sound. Scans counts those snapshots.
+	scanned device.Snapshot
+	Scans   int
 	// Devices are those that the node has or ought to have. They mean nothing until Settled.
 	Devices []Device
 	Settled bool
@@ -42,6 +46,8 @@ type Device struct {
 	// Claimed and LimitIDs are set only for a card that is kept from the API through which it is held.
 	Claimed  bool
 	LimitIDs []string
+	// Shared is true if claims hold shares of the card, though it has only one by now.
+	Shared bool
 	// LimitViaDRA is true if a pod asked for the card with a limit, and has it through a claim.
 	LimitViaDRA bool
 }
@@ -65,6 +71,17 @@ func (s *State) Health() []health.State {
 		states[i] = d.State
 	}
 	return states
+}
+
+// withFailedCards returns the host as if no card had gone or died.
+func (s *State) withFailedCards() device.Snapshot {
+	host := s.Host
+	for _, d := range s.Devices {
+		if _, usable := s.Host.Find(d.Name); !usable {
+			host.Devices = append(slices.Clip(host.Devices), d.Device)
+		}
+	}
+	return host
 }
 
 // MayServe reports whether this process may open its sockets for [api.DRA] or

@@ -65,6 +65,7 @@ func divide(devices []Device, in inputs, before turns, now time.Time, delay time
 			d.NoClaims = whyNoClaims(d.Name, in, after[class])
 			d.NoLimits = whyNoLimits(d.Name, in, after[class], held)
 			d.LimitViaDRA = in.use.LimitsViaDRA[d.Name]
+			d.Shared = in.shares == 1 && in.use.Shared[d.Name]
 			d.Claimed = d.NoClaims != "" && in.use.Claims[d.Name] != ""
 			if d.NoLimits != "" {
 				d.LimitIDs = in.use.Limits[d.Name]
@@ -100,6 +101,8 @@ func whyNoLimits(card string, in inputs, t turn, held holding) string {
 		return "the node's cards serve claims until the last one has ended"
 	case in.use.Claims[card] != "":
 		return "claim " + in.use.Claims[card] + " has it"
+	case in.use.Surplus(card, in.shares):
+		return "a pod holds a share of it from before the number of shares was lowered"
 	}
 	return ""
 }

@@ -51,6 +51,39 @@ func Remove(dir string, nic NIC) error {
 	return nil
 }
 
+// Unplug takes a NIC off the PCI bus. [Add] puts it back.
+func Unplug(dir string, nic NIC) error {
+	return errors.Join(os.Remove(filepath.Join(dir, "sys/bus/pci/devices", nic.Address)), Remove(dir, nic), os.RemoveAll(filepath.Join(dir, nic.dir())))
+}
+
+// SetCounter gives one of an EFA's device counters a value.
+func SetCounter(dir string, nic NIC, name string, value uint64) error {
+	// The file stays the same one, as in sysfs, and is never seen empty.
+	file, err := os.OpenFile(filepath.Join(dir, nic.SysPath(), "hw_counters", name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(file, "%-20d\n", value)
+	return errors.Join(err, file.Close())
+}
+
+// HangCommands makes a read of an EFA's rx_pkts wait, as one does that the firmware does not answer, until answer is called.
+func HangCommands(dir string, nic NIC) (answer func() error, err error) {
+	name := filepath.Join(dir, nic.SysPath(), "ports/1/hw_counters/rx_pkts")
+	if err := errors.Join(os.Remove(name), unix.Mkfifo(name, 0o644)); err != nil {
+		return nil, err
+	}
+	pipe, err := os.OpenFile(name, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		err := errors.Join(os.Remove(name), os.WriteFile(name, []byte("0\n"), 0o644))
+		_, writeErr := pipe.WriteString("0\n")
+		return errors.Join(err, writeErr, pipe.Close())
+	}, nil
+}
+
 // Rename gives a NIC's verbs device another name, as udev does.
 func Rename(dir string, nic NIC, name string) error {
 	renamed := nic

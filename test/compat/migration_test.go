@@ -26,6 +26,7 @@ func TestMigration(t *testing.T) {
 	lab.Run(t, lab.Options{Machine: "p4d.24xlarge"}, func(t *testing.T, l *lab.Lab) {
 		step(t, "from the device plugin and back", func(t *testing.T) { fromDevicePlugin(t, l) })
 		step(t, "from DRANET under its name", func(t *testing.T) { fromDRANET(t, l) })
+		step(t, "from the shared device plugin", func(t *testing.T) { fromSharedPlugin(t, l) })
 	})
 }
 
@@ -187,5 +188,34 @@ func fromDRANET(t *testing.T, l *lab.Lab) {
 		if found := doctor(t, l); found != "" {
 			t.Errorf("doctor takes the driver's own claim for a conflict: %s", found)
 		}
+	})
+}
+
+// fromSharedPlugin is wholly on DRA, where fabricwire has no device plugin that would make the kubelet write its checkpoint.
+func fromSharedPlugin(t *testing.T, l *lab.Lab) {
+	const shared = "rdma/hca_shared_devices_a"
+	ns := l.Namespace(t)
+	l.SetMachine(t, "infiniband")
+	l.Install(t, quick, "api: dra")
+	// The kubelet would take 30 s to remove the slices that were published under DRANET's name.
+	l.Kubectl(t, "delete", "resourceslices", "--field-selector", "spec.driver=dra.net")
+	kill := (&oldPlugin{devices: hardware(t)[:2], slots: 100}).start(t, "hca_shared_devices_a.sock", shared)
+	step(t, "nothing is offered beside it", func(t *testing.T) {
+		waitForWithheld(t, l, 0, 12)
+		saidEverywhere(t, l, "the device plugin for "+shared)
+	})
+
+	pod := lab.Pod(ns, "early")
+	pod.Spec.InitContainers = []corev1.Container{limit(lab.Container("init"), shared, 1)}
+	l.Create(t, pod)
+	if nodes := l.View(t, pod, "init").Nodes; len(nodes) != 2 {
+		t.Fatalf("the init container has %v", nodes)
+	}
+	step(t, "an init container keeps the cards behind its id until its pod ends", func(t *testing.T) {
+		kill()
+		waitForWithheld(t, l, 10, 2)
+		saidEverywhere(t, l, "the pod with uid "+string(pod.UID)+" still holds pci-")
+		l.DeletePods(t, pod)
+		waitForWithheld(t, l, 12, 0)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -26,6 +27,8 @@ import (
 type oldPlugin struct {
 	pluginapi.UnimplementedDevicePluginServer
 	devices []device.Device
+	// slots makes it Mellanox's shared plugin instead, whose ids are that many numbers, each good for all its cards.
+	slots int
 }
 
 // startOldPlugin returns a function that stops the plugin as a kill would, leaving its socket file.
@@ -65,6 +68,12 @@ func (p *oldPlugin) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreaming
 	for _, d := range p.devices {
 		list.Devices = append(list.Devices, &pluginapi.Device{ID: d.IBName, Health: pluginapi.Healthy})
 	}
+	if p.slots > 0 {
+		list.Devices = nil
+	}
+	for slot := range p.slots {
+		list.Devices = append(list.Devices, &pluginapi.Device{ID: strconv.Itoa(slot), Health: pluginapi.Healthy})
+	}
 	if err := stream.Send(&list); err != nil {
 		return err
 	}
@@ -75,7 +84,7 @@ func (p *oldPlugin) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreaming
 func (p *oldPlugin) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
 	reply := &pluginapi.ContainerAllocateResponse{}
 	for _, d := range p.devices {
-		if path := d.Nodes[0].Path; slices.Contains(request.GetContainerRequests()[0].GetDevicesIds(), d.IBName) {
+		if path := d.Nodes[0].Path; p.slots > 0 || slices.Contains(request.GetContainerRequests()[0].GetDevicesIds(), d.IBName) {
 			reply.Devices = append(reply.Devices, &pluginapi.DeviceSpec{HostPath: path, ContainerPath: path, Permissions: "rw"})
 		}
 	}

@@ -51,7 +51,7 @@ func (c *cluster) lostDevice(t *testing.T) {
 	c.expectAfterRestart(t, pod)
 }
 
-// boot changes the hardware under a new driver, which does not remember the old.
+// boot changes the hardware under a new driver.
 func (c *cluster) boot(t *testing.T, machine string, devices int) {
 	t.Helper()
 	c.machine = c.SetMachine(t, machine)

@@ -110,11 +110,25 @@ func (c *cluster) sharing(t *testing.T) {
 	c.expectHolder(t, third)
 	c.expectAfterRestart(t, b)
 
+	// Once sharing is off, the card is nobody else's until both its shares have ended.
 	c.install(t)
-	c.WaitForLine(t, func() string {
-		return fmt.Sprint("capacities: ", len(c.WaitForDevices(t, len(c.machine.NICs))[0].Capacity))
-	}, "capacities: 0")
+	waitForShared := func(want string) {
+		c.WaitForLine(t, func() string {
+			var shared []string
+			for _, d := range c.WaitForDevices(t, len(c.machine.NICs)) {
+				if capacity, counted := d.Capacity["shares"]; counted {
+					shared = append(shared, d.Name+"×"+capacity.Value.String())
+				}
+			}
+			return fmt.Sprint("shared: ", shared)
+		}, "shared: ["+want+"]")
+	}
+	waitForShared(deviceName(nic) + "×1")
 	late := c.hold(t, ns, "late", 1, at(nic))
-	c.WaitForEvent(t, ns, late.Name, "DeviceShared", "does not have "+deviceName(nic)+" to itself")
+	c.WaitUnschedulable(t, late)
 	c.expectAfterRestart(t, third)
+	c.DeletePods(t, third, b)
+	c.expectHolder(t, late)
+	c.DeletePods(t, late)
+	waitForShared("")
 }

@@ -18,10 +18,11 @@ func (l *Lab) SetMachine(t T, name string) simulate.Machine {
 // HardwareRoot is the directory in which package simulate changes the node's hardware.
 func (n *Node) HardwareRoot() string { return n.Path(HardwareRoot) }
 
-// SetMachine replaces the simulated hardware. With an empty name, the node has no RDMA at all.
+// SetMachine replaces the simulated hardware, and has the driver forget the old. With an empty name, the node has no RDMA at all.
 func (n *Node) SetMachine(t T, name string) simulate.Machine {
 	t.Helper()
 	root := n.HardwareRoot()
+	defer n.forgetCards(t)
 	// sys itself stays, since the driver has it mounted.
 	sys := filepath.Join(root, "sys")
 	testkit.Must(t, os.MkdirAll(sys, 0o755))
@@ -38,4 +39,13 @@ func (n *Node) SetMachine(t T, name string) simulate.Machine {
 	testkit.Must(t, err)
 	testkit.Must(t, machine.Write(root))
 	return machine
+}
+
+func (n *Node) forgetCards(t T) {
+	t.Helper()
+	records, err := filepath.Glob(n.Path(n.lab.Options.KubeletDir) + "/plugins/*/cards/*/*.json")
+	testkit.Must(t, err)
+	for _, record := range records {
+		testkit.Must(t, os.RemoveAll(record))
+	}
 }

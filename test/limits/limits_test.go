@@ -63,6 +63,14 @@ func TestLimits(t *testing.T) {
 			parallel(t, "from claims to limits and back", func(t *testing.T) { c.turns(t, p5[3]) })
 			parallel(t, "nodeName fails without cards", func(t *testing.T) { c.nodeNameFailsWithoutCards(t, bare) })
 		})
+		t.Run("a card fails", func(t *testing.T) {
+			parallel(t, "under a limit", func(t *testing.T) { c.heldCardDies(t, p5[1], c.limitOn, servingLimits, lab.Offer{Limits: cards - 1}) })
+			parallel(t, "under a claim", func(t *testing.T) { c.heldCardDies(t, p5[2], c.claimOn, servingClaims, lab.Offer{Claims: cards - 1}) })
+			parallel(t, "and the plugin is replaced", func(t *testing.T) { c.vanishedCard(t, p5[3]) })
+		})
+		if lab.Full() {
+			t.Run("shares are lowered", func(t *testing.T) { c.lowerShares(t, p5[0]) })
+		}
 		t.Run("a label pins a node", func(t *testing.T) { c.pinning(t, p5[0], p5[1]) })
 	})
 }
@@ -74,6 +82,9 @@ func parallel(t *testing.T, name string, body func(t *testing.T)) {
 		body(t)
 	})
 }
+
+// creator is limitOn or claimOn.
+type creator func(t *testing.T, n *lab.Node, namespace, name string, count int64) *corev1.Pod
 
 // limitOn creates a pod that asks the scheduler for count EFAs of one node as a limit.
 func (c cluster) limitOn(t *testing.T, n *lab.Node, namespace, name string, count int64) *corev1.Pod {

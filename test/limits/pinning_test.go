@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/internal/api"
@@ -20,7 +19,6 @@ func (c cluster) pinning(t *testing.T, forClaims, forLimits *lab.Node) {
 	if len(sets.Items) != 1 {
 		t.Errorf("the chart has %d DaemonSets", len(sets.Items))
 	}
-	type creator func(t *testing.T, n *lab.Node, namespace, name string, count int64) *corev1.Pod
 	pin := func(n *lab.Node, mode api.Mode, pinned lab.Offer, other creator) {
 		parallel(t, fmt.Sprint("to ", mode), func(t *testing.T) {
 			n.WaitForOffer(t, idle)

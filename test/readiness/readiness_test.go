@@ -51,6 +51,9 @@ func TestOneNodesLife(t *testing.T) {
 			step{"a node whose installer failed takes no job until it is repaired", c.installerFailed},
 			step{"status says why a pod is pending", c.pendingPods},
 			step{"a lost device is tainted and its holder is told", c.lostDeviceIsTainted},
+			step{"a card that dies under its holder starts no container", c.heldCardDies},
+			step{"an idle card whose firmware hangs is withheld", c.firmwareHangs},
+			step{"a vanished card outlasts an upgrade, until it is forgotten", c.vanishedCard},
 			step{"a holder that missed NRI is told, and one that requires it waits", c.missedAdjustment},
 			step{"a plugin that the kubelet never finds says so", stray},
 		)
@@ -66,6 +69,7 @@ func TestOldestCluster(t *testing.T) {
 		c.inTurn(t,
 			step{"the controller may change only its taint and condition", c.controllerIsConfined},
 			step{"a lost device is withdrawn and a short claim for all is refused", c.lostDeviceIsWithdrawn},
+			step{"a card that dies under its holder starts no container", c.heldCardDies},
 			step{"a fleet", c.fleet},
 			step{"the plugin lists and watches only its own node", func(t *testing.T) { c.CheckPluginStaysOnItsNode(t) }},
 		)

@@ -14,8 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
+	"github.com/fabricwire/fabricwire/test/lab"
 )
 
 // fault is a kind of fault.
@@ -36,6 +38,7 @@ var faults = []fault{
 	{name: "plugin killed", weight: 13, inject: (*soak).killPlugin, nests: true, restartsPlugin: true},
 	{name: "state file truncated, plugin killed", weight: 7, inject: (*soak).truncateAndKill, nests: true, restartsPlugin: true},
 	{name: "CDI directory deleted", weight: 5, inject: (*soak).deleteCDIDir, nests: true, restartsPlugin: true},
+	{name: "card unplugged, plugin killed", weight: 3, inject: (*soak).unplugAndKill, restartsPlugin: true},
 	{name: "CDI specs deleted", weight: 7, inject: (*soak).deleteSpecs, nests: true},
 	{name: "CDI disk full", weight: 6, inject: (*soak).fillDisk},
 	{name: "state file truncated", weight: 4, inject: (*soak).truncateState, nests: true},
@@ -44,6 +47,8 @@ var faults = []fault{
 	{name: "API server away", weight: 1, inject: (*soak).stopAPIServer},
 	{name: "slices deleted", weight: 4, inject: (*soak).deleteSlices},
 	{name: "device removed", weight: 6, inject: (*soak).removeDevice},
+	{name: "card lost a command", weight: 5, inject: (*soak).loseCommand},
+	{name: "firmware hung", weight: 2, inject: (*soak).hangFirmware},
 	{name: "devices renumbered", weight: 11, inject: (*soak).renumberDevices, nests: true},
 	{name: "pod force-deleted", weight: 8, inject: (*soak).forceDelete},
 }
@@ -173,6 +178,40 @@ func (s *soak) removeDevice(meanwhile func()) {
 	s.comesTrue(published, s.slicesMatch)
 	s.linger(3 * time.Second)
 	s.hardware.add(s.t, nic)
+}
+
+func (s *soak) unplugAndKill(meanwhile func()) {
+	nic := s.pickCards(1)[0]
+	s.hardware.fail(s.t, nic, simulate.Unplug)
+	s.killPlugin(meanwhile)
+	s.awaitPlugin(true)
+	s.comesTrue(remembered, func() error { return s.withholds(cardName(*nic), health.Lost) })
+	s.hardware.add(s.t, nic)
+}
+
+// loseCommand ends as an administrator would end it, by binding the driver again.
+func (s *soak) loseCommand(meanwhile func()) {
+	nic := s.pickCards(1)[0]
+	s.hardware.fail(s.t, nic, func(root string, nic simulate.NIC) error {
+		return simulate.SetCounter(root, nic, health.LostCommands, 1)
+	})
+	meanwhile()
+	s.comesTrue(published, s.slicesMatch)
+	s.linger(3 * time.Second)
+	s.hardware.remove(s.t, nic)
+	s.hardware.add(s.t, nic)
+}
+
+// hangFirmware leaves the layout as it is, since containers rightly start with the card until the hang is certain.
+func (s *soak) hangFirmware(meanwhile func()) {
+	meanwhile()
+	nic := s.pickCards(1)[0]
+	answer, err := simulate.HangCommands(lab.HardwareRoot, *nic)
+	// The counter gains a few keep-alives on whatever it had, and then stops.
+	keepAlives := uint64(4*s.done + 3)
+	testkit.Must(s.t, err, simulate.SetCounter(lab.HardwareRoot, *nic, health.KeepAlives, keepAlives))
+	s.comesTrue(remembered, func() error { return s.withholds(cardName(*nic), health.Unresponsive) })
+	testkit.Must(s.t, answer(), simulate.SetCounter(lab.HardwareRoot, *nic, health.KeepAlives, keepAlives+1))
 }
 
 // renumberDevices brings each card back under the number of another, as a reload of their kernel driver can.

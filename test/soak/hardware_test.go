@@ -71,9 +71,12 @@ func (h *hardware) now() layout {
 	return history[len(history)-1]
 }
 
-func (h *hardware) remove(t *testing.T, nic *simulate.NIC) {
+func (h *hardware) remove(t *testing.T, nic *simulate.NIC) { h.fail(t, nic, simulate.Remove) }
+
+// fail takes a card out of the layout, whether it goes or only dies.
+func (h *hardware) fail(t *testing.T, nic *simulate.NIC, how func(root string, nic simulate.NIC) error) {
 	h.change(func(nodes map[string]string) {
-		testkit.Must(t, simulate.Remove(lab.HardwareRoot, *nic))
+		testkit.Must(t, how(lab.HardwareRoot, *nic))
 		delete(nodes, cardName(*nic))
 	})
 }

@@ -24,13 +24,14 @@ const (
 	warned      invariant = "a holder whose devices changed gets an Event"
 	recovers    invariant = "the plugin comes back, and restarts for no other cause"
 	published   invariant = "the slices equal the hardware"
+	remembered  invariant = "a vanished or hung card is known as such"
 	tidy        invariant = "no file is left over"
 	unstuck     invariant = "no pod is stuck"
 	losesLoudly invariant = "a claim that loses a race is told which card, and a limit fails at admission"
 	noLeak      invariant = "heap and goroutines return to their idle level"
 )
 
-var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, tidy, unstuck, losesLoudly, noLeak}
+var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, remembered, tidy, unstuck, losesLoudly, noLeak}
 
 // allotment is what the scheduler gave to the requests that a container names. It is empty for a bystander.
 type allotment struct {
@@ -149,6 +150,7 @@ func claimFiles(cdiDir, pluginDir string) (paths []string) {
 	for _, root := range []string{cdiDir, pluginDir} {
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
 			fixture := path == root || filepath.Base(path) == "fabricwire.io_plugin.json" ||
+				strings.HasPrefix(path, pluginDir+"/cards/") && (entry.IsDir() || filepath.Ext(path) == ".json") ||
 				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || entry.Name() == "serialize.lock")
 			if !fixture {
 				paths = append(paths, path)

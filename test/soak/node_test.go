@@ -110,6 +110,19 @@ func (n *node) slicesMatch() error {
 	return checkSlices(list.Items, n.hardware.now())
 }
 
+// withholds asks the plugin itself, since the slices may be those of the last process.
+func (n *node) withholds(card, code string) error {
+	url, err := n.pluginURL()
+	if err != nil {
+		return err
+	}
+	samples, err := scrape(url)
+	if err == nil && samples[fmt.Sprintf(`fabricwire_device_unhealthy{device=%q,reason=%q,type="efa"}`, card, code)] != 1 {
+		return fmt.Errorf("%s does not have the fault %s", card, code)
+	}
+	return err
+}
+
 // checkQuiet is for a node whose pods have all been deleted.
 func (n *node) checkQuiet() {
 	n.t.Helper()

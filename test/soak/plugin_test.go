@@ -46,7 +46,7 @@ func metricsURL(pod *corev1.Pod) (string, error) {
 	return "http://" + pod.Status.PodIP + ":9464/metrics", nil
 }
 
-// scrape returns the samples that have no labels. It leaves no connection open, which would cost the plugin a goroutine.
+// scrape returns the samples by name and labels. It leaves no connection open, which would cost the plugin a goroutine.
 func scrape(url string) (map[string]float64, error) {
 	client := http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
 	response, err := client.Get(url)
@@ -58,7 +58,7 @@ func scrape(url string) (map[string]float64, error) {
 	samples := map[string]float64{}
 	for line := range strings.Lines(string(text)) {
 		name, number, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if value, err := strconv.ParseFloat(number, 64); err == nil && !strings.Contains(name, "{") {
+		if value, err := strconv.ParseFloat(number, 64); err == nil {
 			samples[name] = value
 		}
 	}

@@ -72,10 +72,10 @@ type Row struct {
 	Fix       string `json:"fix,omitempty"`
 }
 
-// Failed reports whether the pod waits or was refused or, without a pod, a node is not ready.
+// Failed reports whether the pod waits, was refused or holds a failed device or, without a pod, a node is not ready.
 func (c Cluster) Failed() bool {
 	if c.Pod != nil {
-		return c.Pod.Waiting || c.Pod.Refused
+		return c.Pod.Waiting || c.Pod.Refused || len(c.Pod.Faults) > 0
 	}
 	return slices.ContainsFunc(c.Nodes, func(n Row) bool { return n.State == NotReady })
 }

@@ -27,6 +27,8 @@ type Pod struct {
 	// Refused is true for a pod that the kubelet failed at admission.
 	Refused bool   `json:"refused,omitempty"`
 	Cause   string `json:"cause,omitempty"`
+	// Faults say which of the devices that it holds have failed.
+	Faults []string `json:"faults,omitempty"`
 	// Obstacles say what stands in the way on each node.
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 	// Scheduler is the scheduler's own last word.
@@ -67,6 +69,9 @@ func askAbout(ctx context.Context, inv *inventory, name types.NamespacedName) (*
 		q.result.Cause = "it has the scheduling gate " + pod.Spec.SchedulingGates[0].Name + ", which a queue or an operator must remove"
 	default:
 		q.result.Cause, err = q.readDemands(ctx)
+	}
+	if err == nil {
+		err = inv.optional(q.findFaults(ctx))
 	}
 	return q, err
 }

@@ -74,6 +74,9 @@ func (p Pod) print(page *terminal.Page) {
 		head += ": " + p.Cause
 	}
 	page.Linef("%s", head)
+	for _, fault := range p.Faults {
+		page.Linef("  %s", fault)
+	}
 	for i, o := range p.Obstacles {
 		if i == shownObstacles {
 			page.Linef("  and %s, which -o json shows", text.Count(len(p.Obstacles)-i, "more cause"))

@@ -76,7 +76,7 @@ func servesLimits(env *node.Env, state *node.State) bool {
 // registers reports whether a class should be registered now.
 func registers(env *node.Env, state *node.State, class api.Class) bool {
 	switch {
-	case !state.MayServe(api.DevicePlugin), state.Conflicts.Contested(class):
+	case !state.MayServe(api.DevicePlugin), state.Conflicts.Contested(class, env.Resources[class]):
 		// Even an empty list would replace a rival's, if the names are the same.
 		return false
 	case anyCard(state, class, func(d node.Device) bool { return len(d.LimitIDs) > 0 }):
@@ -85,7 +85,8 @@ func registers(env *node.Env, state *node.State, class api.Class) bool {
 	case hasLimitViaDRA(state, class) && !state.KubeletSparesDRALimits:
 		return false
 	}
-	return servesLimits(env, state)
+	// Only a registered plugin can make the kubelet drop an ended pod from its checkpoint.
+	return servesLimits(env, state) || state.Conflicts.Unlisted()
 }
 
 func anyCard(state *node.State, class api.Class, is func(node.Device) bool) bool {

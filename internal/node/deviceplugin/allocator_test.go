@@ -21,6 +21,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -228,7 +229,7 @@ func TestPluginNeitherSpeaksNorHangsUpBesideOneWithItsResourceName(t *testing.T)
 	r := newRig(t, nil)
 	client, stream, _ := r.connect()
 	rival := r.listen("aws-efa-device-plugin.sock")
-	testkit.Eventually(t, "the conflict", func() bool { return r.own.env.State().Conflicts.Contested(api.EFA) })
+	testkit.Eventually(t, "the conflict", func() bool { return r.own.env.State().Conflicts.Contested(api.EFA, "vpc.amazonaws.com/efa") })
 	for range 20 {
 		if _, err := r.allocate(client, first); err == nil || !strings.Contains(err.Error(), "AWS's EFA device plugin") {
 			t.Fatalf("an allocation gave %v", err)
@@ -265,6 +266,34 @@ func TestAClaimTakesTheClassFromLimitsButLeavesAHeldCardHealthy(t *testing.T) {
 	}
 	if _, err := r.allocate(client, first); err == nil || !strings.Contains(err.Error(), "got its limit through DRA") {
 		t.Errorf("a younger pod is answered with %v", err)
+	}
+}
+
+func TestACardThatHasJustDiedIsNotAllocated(t *testing.T) {
+	r := newRig(t, nil)
+	client, stream, _ := r.connect()
+	machine, err := simulate.Lookup("p4d.24xlarge")
+	testkit.Must(t, err, simulate.SetCounter(r.dir, machine.NICs[0], health.LostCommands, 1))
+	if _, err := r.allocate(client, first); err == nil || !strings.Contains(err.Error(), health.LostCommands) {
+		t.Errorf("the allocation gives %v", err)
+	}
+	if list, err := stream.Recv(); err != nil || len(healthy(list.GetDevices())) != 6 {
+		t.Errorf("the kubelet then gets %v, %v", list, err)
+	}
+}
+
+func TestAShareThatIsNoLongerOfferedKeepsItsCard(t *testing.T) {
+	r := newRig(t, func(c *node.Config) {
+		c.Shares = 1
+		testkit.Must(t, os.WriteFile(filepath.Join(c.DevicePluginDir, "kubelet_internal_checkpoint"), []byte(`{"Data":{"PodDeviceEntries":[
+			{"PodUID":"a","ContainerName":"init","ResourceName":"vpc.amazonaws.com/efa","DeviceIDs":{"-1":["`+first+`::2"]}}]}}`), 0o600))
+	})
+	client, _, devices := r.connect()
+	if got := healthy(devices); len(got) != 4 || slices.Contains(got, first) || !slices.Contains(got, first+"::2") {
+		t.Errorf("%v are healthy, want the other cards and the held share", got)
+	}
+	if _, err := r.allocate(client, first); err == nil || !strings.Contains(err.Error(), "shares was lowered") {
+		t.Errorf("the allocation gives %v", err)
 	}
 }
 

@@ -132,8 +132,13 @@ func (h *holders) Holders(ctx context.Context) ([]node.Holder, error) {
 	}
 	limits, err := grant.Read(ctx, h.env.Ledger, (*grant.Ledger).Limits)
 	for _, id := range slices.Sorted(maps.Keys(limits)) {
+		// An Event needs both the name, from the kubelet's list, and the UID, from its checkpoint.
+		pod := grant.Pod{Name: limits[id].Pod}
+		if owners := h.tracker.owners.Load(); owners != nil && pod.Name != "" {
+			pod.UID = (*owners)[id]
+		}
 		if card, _ := api.ParseID(id); !running[card] {
-			all = append(all, node.Holder{Namespace: limits[id].Namespace, Pod: grant.Pod{Name: limits[id].Pod}, Holdings: []grant.Holding{{Device: card}}})
+			all = append(all, node.Holder{Namespace: limits[id].Namespace, Pod: pod, Holdings: []grant.Holding{{Device: card}}})
 		}
 	}
 	return all, err

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
 )
@@ -40,4 +43,15 @@ func TestOnlyAPodFromBeforeThisProcessCanHoldWithoutCDINames(t *testing.T) {
 	if !holds("later", false) {
 		t.Error("a holder was missed under a runtime that shows no CDI names")
 	}
+}
+
+func TestAHolderThatNRIDoesNotShowIsKnownWellEnoughForAnEvent(t *testing.T) {
+	r := newRig(t, nil)
+	testkit.Must(t, os.WriteFile(filepath.Join(r.dir, kubelet.Checkpoint), []byte(`{"Data":{"PodDeviceEntries":[
+		{"PodUID":"u","ContainerName":"main","ResourceName":"vpc.amazonaws.com/efa","DeviceIDs":{"0":["`+first+`"]}}]}}`), 0o600))
+	testkit.Must(t, r.own.tracker.book(t.Context(), sighting{at: time.Now(), listed: grant.Limits{first: {Namespace: "ml", Pod: "job"}}}))
+	testkit.Eventually(t, "the holder's name and UID", func() bool {
+		holders, _ := r.own.Holders(t.Context())
+		return len(holders) == 1 && holders[0].Pod == grant.Pod{Name: "job", UID: "u"}
+	})
 }

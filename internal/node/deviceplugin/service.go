@@ -28,6 +28,9 @@ import (
 // After an update that can be the old pod's.
 const listRefresh = time.Minute
 
+// checkpointRefresh replaces it while another plugin's holder shows only in the kubelet's checkpoint, which each list brings up to date.
+const checkpointRefresh = 5 * time.Second
+
 // service takes the kubelet's calls during one registration.
 type service struct {
 	pluginapi.UnimplementedDevicePluginServer
@@ -69,6 +72,7 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 	defer refresh.Stop()
 	var sent *pluginapi.ListAndWatchResponse
 	var predecessor api.Mode
+	var stale <-chan time.Time
 	for due, resend := true, s.resend.Wait(); ; {
 		state := s.env.State()
 		if !registers(s.env, state, s.class) {
@@ -80,6 +84,9 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 		}
 		// The kubelet may have the predecessor's last list.
 		due, predecessor = due || predecessor != state.Predecessor, state.Predecessor
+		if stale == nil && state.Conflicts.Unlisted() {
+			due, stale = true, time.After(checkpointRefresh)
+		}
 		list := offer(s.devices(state), s.env.Shares)
 		if due || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {
@@ -98,6 +105,8 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 		case <-state.Replaced():
 		case <-resend:
 			due, resend = true, s.resend.Wait()
+		case <-stale:
+			stale = nil
 		case <-refresh.C:
 			due = true
 		}
@@ -128,8 +137,18 @@ func offer(devices []node.Device, shares int) *pluginapi.ListAndWatchResponse {
 	list := &pluginapi.ListAndWatchResponse{}
 	for _, d := range devices {
 		shared := shares > 1 && d.Type != device.Neuron
+		var ids []string
 		for share := 1; share == 1 || shared && share <= shares; share++ {
-			entry := &pluginapi.Device{ID: api.ID(d.Name, share), Health: pluginapi.Healthy}
+			ids = append(ids, api.ID(d.Name, share))
+		}
+		// A share from before their number was lowered is listed until its holder has ended.
+		for _, id := range d.LimitIDs {
+			if !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+		}
+		for _, id := range ids {
+			entry := &pluginapi.Device{ID: id, Health: pluginapi.Healthy}
 			if !d.Condition().Healthy() || d.NoLimits != "" && !slices.Contains(d.LimitIDs, entry.GetID()) {
 				entry.Health = pluginapi.Unhealthy
 			}
@@ -202,7 +221,9 @@ func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, err
 		}
 		devices = append(devices, offered[i].Device)
 	}
-	if err := s.env.Rivals.Admit(devices...); err != nil {
+	// The cards are read while the rivals' sockets are tried.
+	healthy := s.env.Probe.Check(devices)
+	if err := cmp.Or(s.env.Rivals.Admit(devices...), healthy()); err != nil {
 		return nil, err
 	}
 	// The kubelet admits no other pod meanwhile, and sets no deadline.

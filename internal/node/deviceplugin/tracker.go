@@ -35,6 +35,8 @@ type tracker struct {
 	resend wake.Signal
 	// recordedPods has the UIDs of the pods with devices at the last look. It is nil if that failed.
 	recordedPods atomic.Pointer[map[string]bool]
+	// owners has the UID of the pod that held each id at the last look that succeeded.
+	owners atomic.Pointer[map[string]string]
 
 	// lastDoubt belongs to run.
 	lastDoubt []string
@@ -46,7 +48,7 @@ type sighting struct {
 	// listed names the pods. recorded is from the checkpoint, and nil if that could not be read.
 	listed   grant.Limits
 	recorded map[string]bool
-	// running are the cards of containers that have not stopped, which a force-deleted pod can still have.
+	// running are the cards of containers that the checkpoint lacks and that have not stopped, as after a forced deletion.
 	running map[string]bool
 	// blind is true before the runtime has been asked, when nothing may be freed.
 	blind bool
@@ -117,7 +119,12 @@ func (t *tracker) look(ctx context.Context) (sighting, error) {
 	}
 	err := t.readCheckpoint(&s)
 	containers, _ := t.env.Runtime.Running()
+	recorded := t.recordedPods.Load()
 	for _, c := range containers {
+		// A container shows only its cards, and would keep every ended share of them.
+		if recorded != nil && (*recorded)[c.PodUID] {
+			continue
+		}
 		for _, h := range limitsOf(c) {
 			s.running[h.Device] = true
 		}
@@ -139,14 +146,15 @@ func (t *tracker) readCheckpoint(s *sighting) error {
 		t.recordedPods.Store(nil)
 		return err
 	}
-	pods := map[string]bool{}
+	pods, owners := map[string]bool{}, map[string]string{}
 	s.recorded = map[string]bool{}
 	for _, a := range allocations {
 		for _, id := range ownIDs(t.env, a.ResourceName, a.IDs()) {
-			pods[a.PodUID], s.recorded[id] = true, true
+			pods[a.PodUID], s.recorded[id], owners[id] = true, true, a.PodUID
 		}
 	}
 	t.recordedPods.Store(&pods)
+	t.owners.Store(&owners)
 	return nil
 }
 

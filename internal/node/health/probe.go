@@ -1,53 +1,215 @@
 package health
 
 import (
+	"fmt"
+	"iter"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/slow"
 )
 
-// LostCommands is the EFA counter of commands that the card never answered. An
-// EFA's port is always ACTIVE, so this is its only sign of trouble.
-//
-// At the first such command the kernel closes the card's admin queue, without
-// which no program can open the device. Only binding the driver again opens the
-// queue, and that also resets the counter.
-const LostCommands = "no_completion_cmds"
-
-// counterTimeout is as long as discovery waits for a card.
-const counterTimeout = 5 * time.Second
+const (
+	// BeatInterval is how often [Probe.Beat] is to be called.
+	BeatInterval = 3 * time.Second
+	// patience is the number of beats for which a read may hang. Time in which the process
+	// or the whole machine did not run has no beats, and so counts against no card.
+	patience = 3
+	// firstWait is as long as discovery waits for a card.
+	firstWait = 5 * time.Second
+	// checkWait is the longest that a hung read can hold up a pod.
+	checkWait = 250 * time.Millisecond
+)
 
 // Fault is what a [Probe] finds wrong with a card. It is zero for a sound one.
 type Fault struct{ Code, Reason string }
 
-// Probe looks for EFAs that the kernel has given up on. Discovery reads no
-// counters, so to it they look sound. The zero value is ready.
-type Probe struct{ reads slow.Reads[[]device.Counter] }
+var (
+	lostCommand = Fault{Unresponsive, "it left a command unanswered, so the kernel lets no program open it (" + LostCommands + " is above 0)"}
+	hung        = Fault{Unresponsive, "its firmware sends no keep-alives and does not answer a command"}
+	stalled     = Fault{string(device.Unreadable), "its counters did not answer within " + firstWait.String()}
+)
 
-// Run asks the EFAs among devices side by side, and returns the results by name.
-// It leaves out a card that shows no such counter.
-func (p *Probe) Run(host *device.Host, devices []device.Device) map[string]Fault {
-	reads := map[string]*slow.Read[[]device.Counter]{}
-	for _, d := range devices {
+// Probe looks for EFAs that have died. Discovery reads no counters, so to it they look sound.
+// It is safe for concurrent use.
+type Probe struct {
+	host    *device.Host
+	changed func()
+	reads   slow.Reads[struct{}]
+	ports   slow.Reads[bool]
+	// sweeping is true while one goroutine goes from card to card.
+	sweeping atomic.Bool
+
+	mu    sync.Mutex
+	cards map[string]*card
+}
+
+// card is what is known of one EFA.
+type card struct {
+	// counters belong to the card's one running read. The rest belongs to the probe's lock.
+	counters counters
+
+	lostCommand bool
+	// unread counts the beats since a read last returned.
+	unread int
+	pulse  pulse
+}
+
+func (c *card) fault() Fault {
+	switch {
+	case c.lostCommand:
+		return lostCommand
+	case c.unread > patience:
+		return stalled
+	case c.pulse.stopped():
+		return hung
+	}
+	return Fault{}
+}
+
+// NewProbe returns a probe that calls changed, from any goroutine, whenever its [Probe.Faults] have changed.
+func NewProbe(host *device.Host, changed func()) *Probe {
+	return &Probe{host: host, changed: changed, cards: map[string]*card{}}
+}
+
+// Faults returns the cards that were dead when they were last read, by name.
+func (p *Probe) Faults() map[string]Fault {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	faults := map[string]Fault{}
+	for name, c := range p.cards {
+		if fault := c.fault(); fault.Code != "" {
+			faults[name] = fault
+		}
+	}
+	return faults
+}
+
+// Run reads the EFAs among devices side by side, and waits for them.
+func (p *Probe) Run(devices []device.Device) {
+	reads := map[*card]*slow.Read[struct{}]{}
+	for d := range efas(devices) {
+		c := p.card(d.Name)
+		reads[c] = p.reads.Start(d.Name, p.reader(c, d, false))
+	}
+	for c, read := range reads {
+		if _, answered := read.Within(firstWait); !answered {
+			p.update(c, func() { c.unread = patience + 1 })
+		}
+	}
+}
+
+// Beat reads the EFAs among devices, and follows their keep-alives. It waits for no card.
+func (p *Probe) Beat(devices []device.Device) {
+	// A goroutine for each card would be much of an idle node's CPU time, so that is only for when one hangs.
+	sweep := p.sweeping.CompareAndSwap(false, true)
+	for d := range efas(devices) {
+		c := p.card(d.Name)
+		p.update(c, func() { c.unread++ })
+		if !sweep {
+			p.reads.Start(d.Name, p.reader(c, d, true))
+		}
+	}
+	if sweep {
+		go func() {
+			defer p.sweeping.Store(false)
+			for d := range efas(devices) {
+				p.reads.Do(d.Name, p.reader(p.card(d.Name), d, true))
+			}
+		}()
+	}
+}
+
+func efas(devices []device.Device) iter.Seq[*device.Device] {
+	return func(yield func(*device.Device) bool) {
+		for i := range devices {
+			if devices[i].Type == device.EFA && !yield(&devices[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Check starts to read devices that are about to be handed out. verdict returns why one of them must not be.
+// A card that is slow to answer is judged by its last answer.
+func (p *Probe) Check(devices []device.Device) (verdict func() error) {
+	if len(devices) == 0 {
+		return func() error { return nil }
+	}
+	reads, ports := make([]*slow.Read[struct{}], len(devices)), make([]*slow.Read[bool], len(devices))
+	for i, d := range devices {
 		if d.Type == device.EFA {
-			reads[d.Name] = p.reads.Start(d.Name, func() []device.Counter {
-				return host.Counters(d, func(name string) bool { return name == LostCommands })
-			})
+			reads[i] = p.reads.Start(d.Name, p.reader(p.card(d.Name), &devices[i], false))
+		} else {
+			ports[i] = p.ports.Start(d.Name, func() bool { return p.host.Up(devices[i]) })
 		}
 	}
-	results := map[string]Fault{}
-	for name, read := range reads {
-		counters, answered := read.Within(counterTimeout)
-		switch {
-		case !answered:
-			results[name] = Fault{string(device.Unreadable), "its counters did not answer within " + counterTimeout.String()}
-		case slices.ContainsFunc(counters, func(c device.Counter) bool { return c.Value > 0 }):
-			results[name] = Fault{Unresponsive, "it left a command unanswered, so the kernel lets no program open it (" + LostCommands + " is above 0)"}
-		case len(counters) > 0:
-			results[name] = Fault{}
+	return func() error {
+		for i, d := range devices {
+			up := d.Up()
+			if reads[i] != nil {
+				reads[i].Within(checkWait)
+			} else if now, answered := ports[i].Within(checkWait); answered {
+				up = now
+			}
+			if !up {
+				return fmt.Errorf("device %s is not usable: no port is active", d.Name)
+			}
 		}
+		faults := p.Faults()
+		if i := slices.IndexFunc(devices, func(d device.Device) bool { return faults[d.Name].Code != "" }); i >= 0 {
+			return fmt.Errorf("device %s is not usable: %s", devices[i].Name, faults[devices[i].Name].Reason)
+		}
+		return nil
 	}
-	return results
+}
+
+func (p *Probe) card(name string) *card {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.cards[name] == nil {
+		p.cards[name] = &card{}
+	}
+	return p.cards[name]
+}
+
+// update changes a card under the lock, and tells of a new verdict.
+func (p *Probe) update(c *card, change func()) {
+	p.mu.Lock()
+	before := c.fault()
+	change()
+	differs := c.fault() != before
+	p.mu.Unlock()
+	if differs {
+		p.changed()
+	}
+}
+
+// reader returns a read of the card. It leaves the last verdict standing for a card that shows no counters.
+func (p *Probe) reader(c *card, d *device.Device, beat bool) func() struct{} {
+	return func() struct{} {
+		lost, known := c.counters.lostCommands(p.host, d)
+		var keepAlives uint64
+		if beat {
+			keepAlives, beat = c.counters.keepAlives(p.host, d)
+		}
+		p.update(c, func() {
+			if c.unread = 0; known {
+				c.lostCommand = lost > 0
+			}
+			if beat && !c.lostCommand && c.pulse.observe(keepAlives) {
+				go p.ask(c, d)
+			}
+		})
+		return struct{}{}
+	}
+}
+
+// ask sends the card a command, for which the kernel waits up to 30 s.
+func (p *Probe) ask(c *card, d *device.Device) {
+	answered := answersCommand(p.host, d)
+	p.update(c, func() { c.pulse.asked(answered) })
 }

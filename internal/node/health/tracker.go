@@ -5,8 +5,8 @@ package health
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -52,17 +52,19 @@ type record struct {
 // Tracker remembers devices across snapshots. The zero value is ready; it is not
 // safe for concurrent use.
 type Tracker struct {
+	// Earlier are the cards that the node had before the first snapshot.
+	Earlier []device.Device
+	// Faults are a [Probe]'s, by name.
+	Faults map[string]Fault
+	// Forgotten are the cards that do not count as lost when they are gone.
+	Forgotten []string
+
 	records map[string]*record
-	// probed is kept apart, since a probe's result can come before the first record.
-	probed map[string]Fault
 }
 
-// Probed notes what a [Probe] has found. A device that it does not name keeps its last result.
-func (t *Tracker) Probed(results map[string]Fault) {
-	if t.probed == nil {
-		t.probed = map[string]Fault{}
-	}
-	maps.Copy(t.probed, results)
+// stays is false for a software device or sub-function, which goes only when somebody deletes it.
+func stays(d device.Device) bool {
+	return d.Address != "" || d.Type == device.Neuron || strings.HasPrefix(d.Name, "pci-")
 }
 
 // Observe returns every device's state, by PCI address. While the host is
@@ -74,15 +76,21 @@ func (t *Tracker) Observe(host device.Snapshot, now time.Time) (states []State, 
 			return nil, false
 		}
 		t.records = map[string]*record{}
+		for _, d := range t.Earlier {
+			// The names of a function's verbs devices depend on how many of them the process has seen.
+			renamed := func(now device.Device) bool { return d.Address != "" && now.Address == d.Address && now.Name != d.Name }
+			if !slices.ContainsFunc(host.Devices, renamed) {
+				t.records[d.Name] = &record{State: State{Device: d}}
+			}
+		}
 	}
 	seen := t.judge(host)
 	for name, r := range t.records {
 		if _, present := seen[name]; present {
 			continue
 		}
-		deliberate := slices.ContainsFunc(host.Skipped, func(s device.Skipped) bool { return s.Name == name })
-		if r.Address == "" && r.Type != device.Neuron || deliberate {
-			// A software device or sub-function goes only when somebody deletes it.
+		// One that the host still has is skipped on purpose.
+		if !stays(r.Device) || Has(host, name) || slices.Contains(t.Forgotten, name) {
 			delete(t.records, name)
 			continue
 		}
@@ -120,7 +128,7 @@ func (t *Tracker) judge(host device.Snapshot) map[string]State {
 		if !d.Up() {
 			state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
 		} else {
-			state.Code, state.Reason = t.probed[d.Name].Code, t.probed[d.Name].Reason
+			state.Code, state.Reason = t.Faults[d.Name].Code, t.Faults[d.Name].Reason
 		}
 		seen[d.Name] = state
 	}

@@ -78,16 +78,15 @@ func TestAFlappingCardIsHeldBackUntilItStaysSound(t *testing.T) {
 		step{1000, "D", "d0:port-down"}, step{1001, "U", "d0"})
 }
 
-func TestACardThatLostACommandStaysOutUntilItsDriverIsBoundAgain(t *testing.T) {
-	var tracker Tracker
-	// The first card lost its command before the plugin started.
-	dead := Fault{Code: Unresponsive}
-	tracker.Probed(map[string]Fault{"d0": dead, "d1": {}})
-	play(t, &tracker, step{0, "UU", "d0:device-unresponsive d1"})
-	tracker.Probed(map[string]Fault{"d1": dead})
-	play(t, &tracker, step{86400, "UU", "d0:device-unresponsive d1:device-unresponsive"})
-	tracker.Probed(map[string]Fault{"d0": {}})
-	play(t, &tracker, step{86430, "UU", "d0 d1:device-unresponsive"})
+func TestACardFromBeforeARestartIsLostUntilItIsForgotten(t *testing.T) {
+	tracker := Tracker{Earlier: host("UUUU").Devices}
+	play(t, &tracker, step{0, "U--P…", "unsettled"}, step{1, "U--P", "d0 d1:device-lost d2:device-lost"})
+	tracker.Forgotten = []string{"d0", "d1"}
+	play(t, &tracker, step{2, "U--P", "d0 d2:device-lost"}, step{3, "UUU", "d0 d1 d2"})
+}
+
+func TestAFunctionThatIsStillThereUnderAnotherNameIsNotLost(t *testing.T) {
+	play(t, &Tracker{Earlier: []device.Device{{Name: "d0-mlx5-0", PCI: device.PCI{Address: "0"}}}}, step{0, "U", "d0"})
 }
 
 func TestALostNeuronDeviceStaysListedThoughItHasNoAddress(t *testing.T) {

@@ -19,27 +19,42 @@ type Conflicts struct {
 	Holders []Holder
 	// Unknown says why rivals cannot be ruled out, or is empty.
 	Unknown string
+	// Unread says why the kubelet's checkpoint is left out of account, or is empty.
+	Unread string
 }
 
 // Add returns c with what the kubelet said. A plugin that is known by its socket
 // is not named twice.
 func (c Conflicts) Add(asked Conflicts) Conflicts {
 	for _, r := range asked.Rivals {
-		if !slices.ContainsFunc(c.Rivals, func(known Rival) bool { return known.Driver == "" && known.Socket != "" && known.serves(r.Classes[0]) }) {
+		same := func(known Rival) bool {
+			return known.Driver == "" && known.Socket != "" && slices.ContainsFunc(r.Classes, known.serves)
+		}
+		if !slices.ContainsFunc(c.Rivals, same) {
 			c.Rivals = append(slices.Clip(c.Rivals), r)
 		}
 	}
-	c.Holders = slices.Concat(c.Holders, asked.Holders)
+	c.Holders, c.Unread = slices.Concat(c.Holders, asked.Holders), asked.Unread
 	return c
 }
 
 // None reports whether nothing stands in the way.
 func (c Conflicts) None() bool { return len(c.Rivals)+len(c.Holders) == 0 && c.Unknown == "" }
 
-// Contested reports whether a rival may be offering the class now.
-func (c Conflicts) Contested(class api.Class) bool {
-	return c.Unknown != "" || slices.ContainsFunc(c.Rivals, func(r Rival) bool { return r.serves(class) })
+// Contested reports whether a rival may be offering the class under that resource name now.
+// The name is certain only for a rival that the kubelet told of.
+func (c Conflicts) Contested(class api.Class, resource string) bool {
+	return c.Unknown != "" || slices.ContainsFunc(c.Rivals, func(r Rival) bool {
+		return r.serves(class) && (r.Socket != "" || r.Resource == resource)
+	})
 }
+
+// Unlisted reports whether some holder shows only in the kubelet's checkpoint. That keeps a pod that
+// has ended until the kubelet next writes it, which it does whenever a device plugin lists its devices.
+func (c Conflicts) Unlisted() bool { return slices.ContainsFunc(c.Holders, Holder.Unlisted) }
+
+// Unlisted reports whether the pod is known only by its UID.
+func (h Holder) Unlisted() bool { return h.Pod == "" }
 
 // Registers reports whether a device plugin that is known by its socket offers a resource of that name.
 func (c Conflicts) Registers(resource string) bool {
@@ -57,7 +72,7 @@ func (c Conflicts) Under(driver string) Conflicts {
 func (c Conflicts) Reason(d device.Device) string {
 	class := api.ClassOf(d.Type)
 	for _, r := range c.Rivals {
-		if r.serves(class) {
+		if r.serves(class) || slices.Contains(r.Devices, d.Name) {
 			return r.String()
 		}
 	}
@@ -112,6 +127,9 @@ func (h Holder) String() string {
 	}
 	if h.Driver == "" {
 		from = "an earlier device plugin for " + h.Resource
+	}
+	if h.Unlisted() {
+		return fmt.Sprintf("the pod with uid %s still holds %s from %s", h.UID, what, from)
 	}
 	return fmt.Sprintf("pod %s/%s still holds %s from %s", h.Namespace, h.Pod, what, from)
 }

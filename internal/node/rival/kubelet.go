@@ -3,6 +3,7 @@ package rival
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,9 +23,14 @@ var awsResources = map[string]api.Class{
 	"aws.amazon.com/neurondevice": api.Neuron,
 }
 
+// sharedPrefix starts the resources of Mellanox's shared device plugin, unless its configuration says otherwise.
+const sharedPrefix = "rdma/"
+
 // Holder is a pod that has devices from another allocator.
 type Holder struct {
 	Namespace, Pod string
+	// UID is set in their place for a pod that only the kubelet's checkpoint shows.
+	UID string
 	// Driver is set for a claim, and Resource for a device plugin's resource.
 	Driver, Resource string
 	// Devices are under this project's names.
@@ -35,17 +41,30 @@ type Holder struct {
 
 // Ask returns the device plugins that the kubelet has the host's devices from,
 // whatever their sockets are called, and the pods that hold them from any rival.
-// The error is [fs.ErrNotExist] if the node has no socket to ask at.
-func (s Self) Ask(ctx context.Context, node *nodefs.FS, host device.Snapshot) (Conflicts, error) {
+// known are the rivals of an earlier answer. The error is [fs.ErrNotExist] if the node has no socket to ask at.
+func (s Self) Ask(ctx context.Context, node *nodefs.FS, host device.Snapshot, known []Rival) (Conflicts, error) {
 	account, err := kubelet.Ask(ctx, node, s.KubeletDir)
 	if err != nil {
 		return Conflicts{}, err
 	}
-	return Conflicts{Rivals: s.plugins(account.Offered, host), Holders: s.holders(account.Pods, host)}, nil
+	var c Conflicts
+	// Withholding all would be for good: the kubelet mends its checkpoint only when a plugin offers it devices.
+	allocations, err := kubelet.AllocationsIn(node, s.PluginDir())
+	if err != nil {
+		c.Unread = err.Error()
+	}
+	names := aliases(host)
+	records := s.foreignRecords(allocations, host, names)
+	c.Rivals, c.Holders = s.plugins(account.Offered, host, names, records, known), s.holders(account.Pods, host, names, records)
+	return c, nil
 }
 
 func (s Self) classOf(resource string) api.Class {
-	return cmp.Or(s.Resources.Class(resource), awsResources[resource])
+	class := cmp.Or(s.Resources.Class(resource), awsResources[resource])
+	if class == "" && strings.HasPrefix(resource, sharedPrefix) {
+		return api.RDMA
+	}
+	return class
 }
 
 // ownID reports whether the kubelet has an id from this project's device plugin.
@@ -54,83 +73,112 @@ func (s Self) ownID(resource, id string, host device.Snapshot) bool {
 	return s.Resources.Class(resource) != "" && api.IsDeviceName(name, host)
 }
 
-func (s Self) plugins(offered []*podresources.ContainerDevices, host device.Snapshot) []Rival {
-	var rivals []Rival
+// plugins knows a rival by its resource's name, by ids that name cards, or by the cards that it has given a pod.
+func (s Self) plugins(offered []*podresources.ContainerDevices, host device.Snapshot, names map[string]string, records []*record, known []Rival) []Rival {
+	foreign := map[string][]string{}
 	for _, devices := range offered {
-		resource := devices.GetResourceName()
-		class := s.classOf(resource)
-		foreign := func(id string) bool { return !s.ownID(resource, id, host) }
-		if class != "" && slices.ContainsFunc(devices.GetDeviceIds(), foreign) &&
-			!slices.ContainsFunc(rivals, func(r Rival) bool { return r.Resource == resource }) {
-			rivals = append(rivals, Rival{Name: "the device plugin for " + resource, Resource: resource, Classes: []api.Class{class}})
+		for _, id := range devices.GetDeviceIds() {
+			// Under any resource, a card's own name is from this project's plugin.
+			if name, _ := api.ParseID(id); !api.IsDeviceName(name, host) {
+				foreign[devices.GetResourceName()] = append(foreign[devices.GetResourceName()], id)
+			}
 		}
 	}
-	slices.SortFunc(rivals, func(a, b Rival) int { return strings.Compare(a.Resource, b.Resource) })
+	var rivals []Rival
+	for _, resource := range slices.Sorted(maps.Keys(foreign)) {
+		r := Rival{Name: "the device plugin for " + resource, Resource: resource}
+		if class := s.classOf(resource); class != "" {
+			r.Classes = []api.Class{class}
+		}
+		// The shared device plugin can be set to hand out EFAs too.
+		r.Devices = cardsAmong(foreign[resource], names)
+		for _, held := range records {
+			if held.ResourceName == resource {
+				r.Devices = append(r.Devices, held.cards...)
+			}
+		}
+		// Its next pod gets the same cards as one that has ended.
+		if i := slices.IndexFunc(known, func(k Rival) bool { return k.Name == r.Name }); i >= 0 {
+			r.Devices = append(r.Devices, known[i].Devices...)
+		}
+		if r.Devices = slices.Compact(slices.Sorted(slices.Values(r.Devices))); len(r.Devices)+len(r.Classes) > 0 {
+			rivals = append(rivals, r)
+		}
+	}
 	return rivals
 }
 
-func (s Self) holders(pods []*podresources.PodResources, host device.Snapshot) []Holder {
-	names := aliases(host)
-	var holders []Holder
+// holderSet collects what pods hold, by a Holder's other fields.
+type holderSet map[[5]string]*Holder
+
+// add notes devices by their names or, if there are none, by their class.
+func (set holderSet) add(who Holder, class api.Class, names ...string) {
+	key := who.key()
+	if set[key] == nil {
+		set[key] = &who
+	}
+	h := set[key]
+	if len(names) == 0 {
+		h.Class = class
+	}
+	h.Devices = slices.Compact(slices.Sorted(slices.Values(append(h.Devices, names...))))
+}
+
+func (s Self) holders(pods []*podresources.PodResources, host device.Snapshot, names map[string]string, records []*record) []Holder {
+	set, byID, podOf := holderSet{}, indexRecords(records), map[string]Holder{}
 	for _, pod := range pods {
-		start := len(holders)
-		add := func(driver, resource, name string, class api.Class) {
-			i := slices.IndexFunc(holders[start:], func(h Holder) bool { return h.Driver == driver && h.Resource == resource })
-			if i < 0 {
-				i = len(holders) - start
-				holders = append(holders, Holder{Namespace: pod.GetNamespace(), Pod: pod.GetName(), Driver: driver, Resource: resource})
-			}
-			if h := &holders[start+i]; name == "" {
-				h.Class = class
-			} else if at, known := slices.BinarySearch(h.Devices, name); !known {
-				h.Devices = slices.Insert(h.Devices, at, name)
-			}
-		}
+		who := Holder{Namespace: pod.GetNamespace(), Pod: pod.GetName()}
 		for _, container := range pod.GetContainers() {
-			s.foreignDevices(container, host, names, add)
-			s.foreignClaims(container, names, add)
+			s.foreignClaims(container, names, who, set)
+			for _, devices := range container.GetDevices() {
+				for _, id := range devices.GetDeviceIds() {
+					held := byID[recordKey{container.GetName(), devices.GetResourceName(), id}]
+					if held != nil {
+						podOf[held.PodUID] = who
+					} else if held = s.foreignRecord(listedAllocation(devices.GetResourceName(), id), host, names); held != nil {
+						held.addTo(set, who)
+					}
+				}
+			}
 		}
+	}
+	for _, held := range records {
+		who, listed := podOf[held.PodUID]
+		if !listed {
+			who.UID = held.PodUID
+		}
+		held.addTo(set, who)
+	}
+	var holders []Holder
+	for _, h := range set {
+		holders = append(holders, *h)
 	}
 	slices.SortFunc(holders, compareHolders)
 	return holders
 }
 
-// addHeld notes a device by its name or, failing that, by its class.
-type addHeld func(driver, resource, name string, class api.Class)
-
-// foreignDevices passes on what a container holds from other device plugins.
-func (s Self) foreignDevices(container *podresources.ContainerResources, host device.Snapshot, names map[string]string, add addHeld) {
-	for _, devices := range container.GetDevices() {
-		resource := devices.GetResourceName()
-		for _, id := range devices.GetDeviceIds() {
-			base, share := api.ParseID(id)
-			// The kubelet no longer accounts for a share that was on offer under a higher --shares.
-			accounted := s.ownID(resource, id, host) && (s.Shares == 0 || share <= s.Shares)
-			if name, class := names[base], s.classOf(resource); !accounted && (name != "" || class != "") {
-				add("", resource, name, class)
-			}
-		}
-	}
-}
-
-// foreignClaims passes on what a container holds from other DRA drivers.
-func (s Self) foreignClaims(container *podresources.ContainerResources, names map[string]string, add addHeld) {
+// foreignClaims adds what a container holds from other DRA drivers.
+func (s Self) foreignClaims(container *podresources.ContainerResources, names map[string]string, who Holder, set holderSet) {
 	for _, claim := range container.GetDynamicResources() {
 		for _, held := range claim.GetClaimResources() {
-			switch driver, name := held.GetDriverName(), names[held.GetDeviceName()]; {
+			who.Driver = held.GetDriverName()
+			switch cards := cardsAmong([]string{held.GetDeviceName()}, names); {
 			case s.ownClaim(claim, held):
-			case driver == neuronDriver:
-				add(driver, "", name, api.Neuron)
-			case name != "" || driver == s.Driver:
+			case who.Driver == neuronDriver:
+				set.add(who, api.Neuron, cards...)
+			case len(cards) > 0 || who.Driver == s.Driver:
 				// Under DRANET's name even its claims on plain NICs count: it has yet to unprepare them.
-				add(driver, "", name, "")
+				set.add(who, "", cards...)
 			}
 		}
 	}
 }
 
+func (h Holder) key() [5]string { return [5]string{h.UID, h.Namespace, h.Pod, h.Driver, h.Resource} }
+
 func compareHolders(a, b Holder) int {
-	return slices.Compare([]string{a.Namespace, a.Pod, a.Driver, a.Resource}, []string{b.Namespace, b.Pod, b.Driver, b.Resource})
+	first, second := a.key(), b.key()
+	return slices.Compare(first[:], second[:])
 }
 
 // ownClaim needs more than the driver's name only if that is also DRANET's. The
@@ -143,8 +191,19 @@ func (s Self) ownClaim(claim *podresources.DynamicResource, held *podresources.C
 		slices.ContainsFunc(held.GetCdiDevices(), func(d *podresources.CDIDevice) bool { return strings.HasPrefix(d.GetName(), s.Driver+"/claim=") })
 }
 
-// aliases maps what other allocators call a device to its name. AWS's plugin uses
-// the verbs name, SR-IOV plugins the address, and DRANET the name or the netdev.
+// cardsAmong returns the devices that any of the words are aliases of.
+func cardsAmong(words []string, names map[string]string) []string {
+	var cards []string
+	for _, word := range words {
+		if name := names[word]; name != "" {
+			cards = append(cards, name)
+		}
+	}
+	return cards
+}
+
+// aliases maps what other allocators call a device to its name. AWS's plugin uses the verbs name, SR-IOV
+// plugins the address, DRANET the name or the netdev, and Mellanox's shared plugin the node or the address.
 func aliases(host device.Snapshot) map[string]string {
 	names := map[string]string{}
 	add := func(name string, others ...string) {
@@ -161,6 +220,9 @@ func aliases(host device.Snapshot) map[string]string {
 	}
 	for _, d := range host.Devices {
 		add(d.Name, d.IBName, d.Address, d.Netdev)
+		for _, node := range d.Nodes {
+			add(d.Name, node.Path)
+		}
 	}
 	return names
 }

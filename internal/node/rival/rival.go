@@ -52,8 +52,6 @@ type Self struct {
 	// DevicePluginDir is needed only if it is not the usual one.
 	DevicePluginDir string
 	Resources       api.Resources
-	// Shares is the number of ids that the device plugin has for each verbs device.
-	Shares int
 	// Prepared reports whether the DRA driver prepared a claim. It may be nil.
 	Prepared func(namespace, claim string) bool
 }
@@ -64,8 +62,9 @@ func (s Self) PluginDir() string { return cmp.Or(s.DevicePluginDir, DevicePlugin
 // Rival is an allocator that is running.
 type Rival struct {
 	Name string
-	// Classes are the devices that it hands out.
+	// It hands out all devices of the Classes, and the Devices that have these names.
 	Classes []api.Class
+	Devices []string
 	// Driver is set for a DRA driver.
 	Driver string
 	// Socket is the path on the node at which it listens, and Resource what the kubelet has from it. Either may be unknown.

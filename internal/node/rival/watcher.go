@@ -23,6 +23,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 )
 
 const (
@@ -59,6 +60,8 @@ type Watcher struct {
 	// The rest belongs to Check.
 	lastSeen map[string]time.Time
 	answered bool
+	// learnt are the rivals that are known by their cards. They outlast a restart of the rival or the kubelet.
+	learnt []Rival
 	// verdicts spare the API server a question for each holder at each check.
 	verdicts map[string]verdict
 }
@@ -93,9 +96,9 @@ func (w *Watcher) Admit(devices ...device.Device) error {
 // Run checks until ctx ends.
 func (w *Watcher) Run(ctx context.Context) error {
 	var (
-		socketChanged wake.Signal
-		alertUntil    = time.Now().Add(alertPeriod)
-		calm          = calmInterval
+		socketChanged, allocated wake.Signal
+		alertUntil               = time.Now().Add(alertPeriod)
+		calm                     = calmInterval
 	)
 	err := dirwatch.Start(ctx, append([]string{w.Self.KubeletDir}, w.Self.socketDirs()...), func(event dirwatch.Event) {
 		// The kubelet keeps its checkpoints there too.
@@ -103,6 +106,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 		checkpoint := strings.HasPrefix(name, ".") || strings.Contains(name, "checkpoint") || strings.HasSuffix(name, "_state")
 		if event.Path == "" || !checkpoint {
 			socketChanged.Fire()
+		} else if name == kubelet.Checkpoint {
+			allocated.Fire()
 		}
 	})
 	if err != nil {
@@ -110,7 +115,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		calm = alertPeriod / 2
 	}
 	host, changed := w.Host()
-	for appeared := socketChanged.Wait(); ; {
+	for appeared, recorded := socketChanged.Wait(), allocated.Wait(); ; {
 		interval := conflictInterval
 		if time.Now().After(alertUntil) && len(w.Conflicts().Findings(host)) == 0 {
 			interval = calm
@@ -119,11 +124,14 @@ func (w *Watcher) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-changed:
+		case <-recorded:
+			// One check covers a burst of allocations, and leaves the kubelet alone during it.
+			wake.Sleep(ctx, conflictInterval)
 		case <-appeared:
 			alertUntil = time.Now().Add(alertPeriod)
 		case <-time.After(interval):
 		}
-		appeared = socketChanged.Wait()
+		appeared, recorded = socketChanged.Wait(), allocated.Wait()
 		host, changed = w.Host()
 		w.Check(ctx)
 	}
@@ -138,12 +146,13 @@ func (w *Watcher) Check(ctx context.Context) {
 	if now.Rivals, err = w.Self.find(w.Listing, w.Node); err != nil {
 		now.Unknown = fmt.Sprintf("another allocator cannot be ruled out: %v", access.Explain(err))
 	}
-	asked, err := w.Self.Ask(ctx, w.Node, host)
+	asked, err := w.Self.Ask(ctx, w.Node, host, w.learnt)
 	switch {
 	case ctx.Err() != nil:
 		return
 	case err == nil:
 		w.answered = true
+		w.learn(asked.Rivals)
 		asked.Holders = w.holding(ctx, before.Holders, asked.Holders)
 	case w.answered:
 		// Nothing is allocated while the kubelet is away, and nothing is known to be freed.
@@ -161,8 +170,16 @@ func (w *Watcher) Check(ctx context.Context) {
 	w.mu.Lock()
 	w.conflicts = now
 	w.mu.Unlock()
-	klog.FromContext(ctx).Info("Other allocators changed", "running", now.Rivals, "holders", now.Holders, "unknown", now.Unknown)
+	klog.FromContext(ctx).Info("Other allocators changed", "running", now.Rivals, "holders", now.Holders, "unknown", now.Unknown, "unread", now.Unread)
 	w.Changed(now)
+}
+
+func (w *Watcher) learn(rivals []Rival) {
+	for _, r := range rivals {
+		if len(r.Devices) > 0 {
+			w.learnt = append(slices.DeleteFunc(w.learnt, func(known Rival) bool { return known.Name == r.Name }), r)
+		}
+	}
 }
 
 // lingering adds the rivals that have been gone for less than the delay.
@@ -203,7 +220,7 @@ func (w *Watcher) holding(ctx context.Context, before, listed []Holder) []Holder
 	}
 	w.verdicts = verdicts
 	for _, h := range before {
-		if !slices.ContainsFunc(listed, func(l Holder) bool { return l.Namespace == h.Namespace && l.Pod == h.Pod }) && !w.finished(ctx, h) {
+		if !h.Unlisted() && !slices.ContainsFunc(listed, func(l Holder) bool { return l.Namespace == h.Namespace && l.Pod == h.Pod }) && !w.finished(ctx, h) {
 			holders = append(holders, h)
 		}
 	}

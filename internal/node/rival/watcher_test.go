@@ -27,14 +27,14 @@ import (
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-const efa = "vpc.amazonaws.com/efa"
+const efa, verbsOfC = "vpc.amazonaws.com/efa", "/dev/infiniband/uverbs2"
 
 var up = []device.Port{{State: "ACTIVE"}}
 
 var host = device.Snapshot{Devices: []device.Device{
 	{Name: "pci-a", Type: device.EFA, IBName: "rdmap1s0", Ports: up},
 	{Name: "pci-b", Type: device.EFA, IBName: "rdmap11s0", Ports: up},
-	{Name: "pci-c", Type: device.RoCE, IBName: "mlx5_0", Netdev: "eth1", Ports: up, PCI: device.PCI{Address: "0000:0c:00.0"}},
+	{Name: "pci-c", Type: device.RoCE, IBName: "mlx5_0", Netdev: "eth1", Ports: up, PCI: device.PCI{Address: "0000:0c:00.0"}, Nodes: []device.Node{{Path: verbsOfC}}},
 	{Name: "neuron0", Type: device.Neuron},
 }}
 
@@ -132,7 +132,7 @@ func claim(driver, name, cdiName string) *podresources.ContainerResources {
 }
 
 var (
-	usual    = Self{Driver: "fabricwire.io", Shares: 2}
+	usual    = Self{Driver: "fabricwire.io"}
 	asDRANET = Self{Driver: "dra.net", Prepared: func(string, string) bool { return false }}
 )
 
@@ -151,7 +151,6 @@ func TestPodKeepsWhatItHasFromAnotherAllocator(t *testing.T) {
 		{"a Neuron core", usual, ids("aws.amazon.com/neuroncore", "3"), "neuron0"},
 		{"a Neuron claim", usual, claim("neuron.aws.com", "neuron-device-0", ""), "neuron0"},
 		{"the plugin's own", usual, ids(efa, "pci-a", "pci-b::2", "pci-vanished"), ""},
-		{"a share that is no longer offered", usual, ids(efa, "pci-b::3"), "pci-b"},
 		{"the driver's own", usual, claim("fabricwire.io", "pci-a", ""), ""},
 		{"DRANET's, by netdev", usual, claim("dra.net", "eth1", ""), "pci-c"},
 		{"DRANET's plain NIC", usual, claim("dra.net", "pci-ena", ""), ""},
