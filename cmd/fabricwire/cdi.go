@@ -48,6 +48,11 @@ func newGenerateCommand() *cobra.Command {
 			if err := completeHookFlags(&options, hardware.root); err != nil {
 				return err
 			}
+			if hardware.machine == "" {
+				if err := standalone.CheckRoot(host.FS(), hardware.root); err != nil {
+					return err
+				}
+			}
 			if watch {
 				return standalone.Keep(cmd.Context(), host, output, options, note)
 			}
@@ -70,7 +75,7 @@ func newGenerateCommand() *cobra.Command {
 	hardware.register(flags)
 	hardware.registerNeuron(flags)
 	registerHookFlags(flags, &options)
-	flags.StringVarP(&output, "output", "o", "", "write this `file` in place of standard output, or remove it if there are no devices")
+	flags.StringVarP(&output, "output", "o", "", "write this `file` in place of standard output, or remove its spec if there are no devices")
 	flags.Var(format, "format", "encoding of the spec; json if the file's name ends in .json")
 	flags.BoolVar(&watch, "watch", false, "keep running, and keep the file current")
 	flags.BoolVar(&options.Terms.UMAD, "umad", false, "add umad nodes, which can reconfigure an InfiniBand fabric")

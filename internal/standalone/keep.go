@@ -4,15 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/dirwatch"
 )
 
-// Keep rewrites the file whenever the devices change or it is deleted, until ctx
-// ends or a write fails.
+// recheckInterval is how soon a file that was changed in place is restored. The directory's events do not show that.
+const recheckInterval = 2 * time.Second
+
+// Keep rewrites the file whenever the devices change or it is deleted or damaged,
+// until ctx ends or a write fails.
 func Keep(ctx context.Context, host *device.Host, path string, options Options, note func(string)) error {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -39,14 +46,21 @@ func Keep(ctx context.Context, host *device.Host, path string, options Options, 
 			stop()
 		}
 	}
+	restore := func() {
+		// A pipe would get the spec once more each time.
+		if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+			update(func() error { return nil })
+		}
+	}
+	go wait.UntilWithContext(ctx, func(context.Context) { restore() }, recheckInterval)
 	dir := filepath.Dir(path)
 	err = dirwatch.Start(ctx, []string{filepath.Dir(dir), dir}, func(event dirwatch.Event) {
 		if event.Path == "" || event.Path == dir || event.Gone && event.Path == path {
-			update(func() error { return nil })
+			restore()
 		}
 	})
 	if err != nil {
-		note(fmt.Sprintf("a deleted spec will be restored only when the devices change: %v", err))
+		note(fmt.Sprintf("a deleted spec will take up to %s to be restored: %v", recheckInterval, err))
 	}
 	err = host.Watch(ctx, func(s device.Snapshot) {
 		update(func() (err error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func check(t *testing.T, err error) {
@@ -73,7 +74,7 @@ func TestAVerbsNameThatCDICannotHoldCostsOnlyItsAlias(t *testing.T) {
 	}
 }
 
-func TestKeepFollowsDevicesAndRestoresADeletedSpec(t *testing.T) {
+func TestKeepFollowsDevicesAndRestoresADeletedOrDamagedSpec(t *testing.T) {
 	m, _ := simulate.Lookup("c5n.18xlarge")
 	root, path := t.TempDir(), filepath.Join(t.TempDir(), "cdi", "fabricwire.yaml")
 	check(t, m.Write(root))
@@ -94,6 +95,16 @@ func TestKeepFollowsDevicesAndRestoresADeletedSpec(t *testing.T) {
 	await("rdmap0s31")
 	check(t, os.Remove(path))
 	await("rdmap0s31")
+	whole, err := os.ReadFile(path)
+	check(t, err)
+	// The last cut is within the spec's kind.
+	for _, size := range []int{0, len(whole) - 4} {
+		check(t, os.Truncate(path, int64(size)))
+		testkit.Eventually(t, "the whole spec", func() bool {
+			now, _ := os.ReadFile(path)
+			return slices.Equal(now, whole)
+		})
+	}
 	check(t, os.Rename(filepath.Dir(path), filepath.Dir(path)+".gone"))
 	await("rdmap0s31")
 	nic := m.NICs[0]
