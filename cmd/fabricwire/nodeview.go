@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"path"
 	"strconv"
 
 	"github.com/spf13/pflag"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/doctor/capture"
@@ -31,7 +33,7 @@ func (v *nodeView) register(flags *pflag.FlagSet) {
 	v.offer.register(flags)
 	flags.BoolVar(&v.setup.Neuron, "neuron-devices", false, "the driver serves Neuron devices, so their faults and other allocators are errors")
 	v.inject = oneOf("cdi", "nri")
-	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum")
+	flags.StringVar(&v.expect, "expect", "", "the `number` of healthy devices that the node should have, or max for its instance type's maximum or else all its cards")
 	flags.StringVar(&v.setup.Driver, "driver-name", "fabricwire.io", "the DRA driver's `name`")
 	flags.StringVar(&v.setup.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory` on the node")
 	flags.StringVar(&v.setup.CDIDir, "cdi-dir", "/var/run/cdi", "the `directory` of the driver's CDI specs on the node")
@@ -109,10 +111,19 @@ func parseExpect(value string, node fs.FS) (int, error) {
 		}
 		return n, nil
 	}
-	name := instancetype.Of(node)
-	n, known := instancetype.MaxEFA(name)
-	if !known {
-		return 0, usagef("--expect max: no maximum is known for instance type %q; give a number", name)
+	if n, known := instancetype.MaxEFA(instancetype.Of(node)); known {
+		return n, nil
 	}
-	return n, nil
+	snapshot, err := device.FromFS(node).Scan()
+	if err != nil {
+		return 0, fmt.Errorf("--expect max: count the node's cards: %w", err)
+	}
+	cards := snapshot.Fabric()
+	attached := len(cards.Devices)
+	for _, skipped := range cards.Skipped {
+		if skipped.Faulty() {
+			attached++
+		}
+	}
+	return max(attached, 1), nil
 }

@@ -88,7 +88,15 @@ func Judge(f Facts, now time.Time) Verdict {
 	cards := countCards(f.Node, f.Slices, rule)
 	v := Verdict{API: cards.offers, Published: cards.published, Healthy: cards.healthy, Lag: cards.lag}
 	var err error
-	if v.Expected, err = f.Node.Expectation(); err != nil {
+	if v.Expected, err = f.Node.Expectation(); err == nil && f.Node.expectsAllAttached() {
+		mode := rule.On(f.Node.ModeLabel)
+		v.Expected, err = attached(f.Node, cards, mode)
+		if err != nil && mode != api.DRA {
+			// The kubelet's capacity comes later than the slices.
+			v.Passing, v.Lag = true, statusLag
+		}
+	}
+	if err != nil {
 		return v.because(InvalidExpectation, err.Error(), "set the label to the number of devices that the node was launched with")
 	}
 	v.Ready = v.Healthy >= v.Expected && !cards.partial || v.Expected == 0

@@ -32,6 +32,11 @@ func TestJudge(t *testing.T) {
 		})}
 	}
 	gate := []corev1.Taint{{Key: api.GateTaint, Effect: corev1.TaintEffectNoSchedule}}
+	unknown := func(kubelet string, capacity int) NodeSummary {
+		node := Driver{}.NodeOf(&corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{KubeletVersion: kubelet}}})
+		node.UID, node.Labelled, node.Expected, node.InstanceType, node.Capacity = "new", true, "max", "p99.large", capacity
+		return node
+	}
 	one, four := expect("1"), expect("4")
 	for _, c := range []struct {
 		name    string
@@ -47,7 +52,12 @@ func TestJudge(t *testing.T) {
 		{"a tainted device does not count", Facts{Node: four, Slices: devices(3, Fault{"pci-1", "port-down"})}, UnhealthyDevices, "port-down: pci-1", false},
 		{"a spare may fail", Facts{Node: one, Slices: devices(1, Fault{"pci-1", "port-down"})}, DevicesReady, "port-down: pci-1", false},
 		{"max", Facts{Node: NodeSummary{UID: "new", Labelled: true, Expected: "max", InstanceType: "p5.48xlarge"}, Slices: devices(31)}, TooFewDevices, "31 of 32", false},
-		{"max of an unknown type", Facts{Node: NodeSummary{UID: "new", Labelled: true, Expected: "max", InstanceType: "p99.large"}, Slices: devices(8)}, InvalidExpectation, "p99.large", false},
+		{"max of an unknown type", Facts{Node: unknown("v1.36.0", 0), Slices: devices(8)}, DevicesReady, "8 healthy devices, 8 expected", false},
+		{"unknown type, no card", Facts{Node: unknown("v1.34.1", 0), Slices: devices(0)}, NoDevices, "1 expected", false},
+		{"unknown type, a function without a driver", Facts{Node: unknown("v1.36.0", 0), Slices: devices(7, Fault{"pci-1", "driver-not-bound"})}, UnhealthyDevices, "8 expected", false},
+		{"unknown type, a fault that only capacity shows", Facts{Node: unknown("v1.34.1", 8), Slices: devices(7)}, TooFewDevices, "7 of 8", false},
+		{"unknown type, no capacity yet", Facts{Node: unknown("v1.35.2-eks-1", 0), Slices: devices(7)}, InvalidExpectation, "p99.large", true},
+		{"unknown type, faults cannot show", Facts{Node: unknown("v1.34.1", 7), Slices: devices(7), Plugins: readyUnder(api.DRA)}, InvalidExpectation, "p99.large", false},
 		{"max without a type", Facts{Node: expect("max"), Slices: devices(8)}, InvalidExpectation, "node.kubernetes.io/instance-type", false},
 		{"a word", Facts{Node: expect("all"), Slices: devices(8)}, InvalidExpectation, `"all"`, false},
 		{"an empty label", Facts{Node: expect(""), Slices: devices(8)}, InvalidExpectation, `""`, false},

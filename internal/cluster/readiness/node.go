@@ -5,16 +5,13 @@ package readiness
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 )
 
 // Driver says under which names a cluster's plugins offer their devices.
@@ -45,6 +42,8 @@ type NodeSummary struct {
 	Down string
 	// Capacity and Allocatable are the kubelet's counts, in cards.
 	Capacity, Allocatable int
+	// BeforeDeviceTaints is true for a Kubernetes that by default has none, so that faulty cards are in no slice.
+	BeforeDeviceTaints bool
 }
 
 // NodeOf reduces a Node.
@@ -56,6 +55,9 @@ func (d Driver) NodeOf(node *corev1.Node) NodeSummary {
 		Taints:       node.Spec.Taints,
 		Capacity:     d.Count(node.Status.Capacity) / max(d.Shares, 1),
 		Allocatable:  d.Count(node.Status.Allocatable) / max(d.Shares, 1),
+	}
+	if kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil {
+		n.BeforeDeviceTaints = kubelet.LessThan(version.MajorMinor(1, 36))
 	}
 	n.Expected, n.Labelled = node.Labels[api.ExpectedLabel]
 	for _, c := range node.Status.Conditions {
@@ -94,24 +96,3 @@ func (n NodeSummary) Retainted() bool {
 // Gated reports whether the node is meant to have devices. The condition counts
 // because it is all that is left of a start-up taint.
 func (n NodeSummary) Gated() bool { return n.Labelled || n.Tainted() || n.Condition.Type != "" }
-
-// Expectation is the number of healthy devices that make the node ready.
-func (n NodeSummary) Expectation() (int, error) {
-	switch {
-	case !n.Labelled:
-		return 1, nil
-	case !strings.EqualFold(n.Expected, "max"):
-		count, err := strconv.Atoi(n.Expected)
-		if err != nil || count < 0 {
-			return 0, fmt.Errorf("the label %s is %q, which is neither a number nor max", api.ExpectedLabel, n.Expected)
-		}
-		return count, nil
-	case n.InstanceType == "":
-		return 0, fmt.Errorf("the label %s is max, but the node has no label %s", api.ExpectedLabel, corev1.LabelInstanceTypeStable)
-	}
-	count, known := instancetype.MaxEFA(n.InstanceType)
-	if !known {
-		return 0, fmt.Errorf("the label %s is max, but this release knows no EFA count for instance type %s", api.ExpectedLabel, n.InstanceType)
-	}
-	return count, nil
-}
