@@ -216,6 +216,13 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestDriverToleratesEveryTaint(t *testing.T) {
+	got := driverPod(t, "").Spec.Tolerations
+	if !slices.Contains(got, corev1.Toleration{Operator: corev1.TolerationOpExists}) {
+		t.Errorf("its tolerations are %v", got)
+	}
+}
+
 func TestAffinityCanBeTurnedOff(t *testing.T) {
 	if affinity := driverPod(t, "node: {affinity: null}").Spec.Affinity; affinity != nil {
 		t.Errorf("the pod still has %v", affinity)

@@ -98,7 +98,7 @@ func (c *cluster) placement(t *testing.T) {
 		for _, pod := range c.DriverPods(t) {
 			nodes = append(nodes, pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values...)
 		}
-		if slices.Sort(nodes); !slices.Equal(nodes, []string{"accelerated", lab.NodeName}) {
+		if slices.Sort(nodes); !slices.Equal(nodes, []string{"accelerated", "dedicated", lab.NodeName}) {
 			return fmt.Errorf("there are pods for %q", nodes)
 		}
 		return nil

@@ -156,13 +156,10 @@ node:
         nodeSelectorTerms:
           - matchExpressions:
               - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+  # Every taint, since a pod that holds a claim cannot end without the driver. Choose nodes with nodeSelector or affinity.
   tolerations:
-    - {key: CriticalAddonsOnly, operator: Exists}
-    - {key: aws.amazon.com/efa, operator: Exists}
-    - {key: aws.amazon.com/neuron, operator: Exists}
-    - {key: nvidia.com/gpu, operator: Exists}
-    - {key: fabricwire.io/not-ready, operator: Exists}
-  # Added to the default tolerations.
+    - {operator: Exists}
+  # Added to tolerations, for use where those are replaced.
   extraTolerations: []
 
 # The Deployment that keeps work off nodes until their devices are ready. The driver works without it.

@@ -223,6 +223,18 @@ func (f Facts) liveReports(now time.Time) []report.Report {
 	return reports
 }
 
+// LacksPlugin reports whether the node is known to have no plugin pod, or only one that is being deleted.
+func (f Facts) LacksPlugin() bool {
+	_, found := f.plugin()
+	return !found && !f.Blind
+}
+
+// WhyNoPlugin explains a node that LacksPlugin.
+func (f Facts) WhyNoPlugin() (cause, fix string) {
+	v := f.missingPlugin(Verdict{})
+	return v.Cause, v.Fix
+}
+
 func (f Facts) missingPlugin(v Verdict) Verdict {
 	if f.Blind {
 		return v.because(NothingPublished, "the node offers no healthy device, and its plugin pod was not checked", "see the node's condition "+string(api.FabricReady))

@@ -42,6 +42,8 @@ type NodeSummary struct {
 	Down string
 	// Capacity and Allocatable are the kubelet's counts, in cards.
 	Capacity, Allocatable int
+	// ListsResource is true if the kubelet lists one of the driver's resources, as it does long after their plugin has gone.
+	ListsResource bool
 	// BeforeDeviceTaints is true for a Kubernetes that by default has none, so that faulty cards are in no slice.
 	BeforeDeviceTaints bool
 }
@@ -56,6 +58,10 @@ func (d Driver) NodeOf(node *corev1.Node) NodeSummary {
 		Capacity:     d.Count(node.Status.Capacity) / max(d.Shares, 1),
 		Allocatable:  d.Count(node.Status.Allocatable) / max(d.Shares, 1),
 	}
+	n.ListsResource = slices.ContainsFunc(d.Resources, func(name string) bool {
+		_, listed := node.Status.Capacity[corev1.ResourceName(name)]
+		return listed
+	})
 	if kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil {
 		n.BeforeDeviceTaints = kubelet.LessThan(version.MajorMinor(1, 36))
 	}

@@ -136,8 +136,11 @@ func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	}
 	// Without a gate, nobody has said that the node should have devices.
 	idle := v.Reason == readiness.NoDevices || v.Reason == readiness.NodeNotReady || len(inv.plugins[node.Name]) == 0 && v.Passing
+	stranded, rescue := inv.stranded(facts)
 	switch {
-	case !node.Gated() && v.Published == 0 && idle:
+	case stranded != "":
+		row.Reason, row.Cause, row.Fix = readiness.PluginMissing, stranded, rescue
+	case !node.Gated() && v.Published == 0 && idle && len(inv.holdersOn(node.Name)) == 0:
 		row.State, row.Reason, row.Cause, row.Fix = NoDevices, "", "", ""
 	case !v.Ready:
 	case v.Cause != "":

@@ -127,8 +127,8 @@ func (h limitHoldings) add(pod *corev1.Pod, resources map[string]api.Class) {
 // allocated counts the node's cards that have a holder of either kind. It returns nil if a kind that could have
 // one was not read.
 func (inv *inventory) allocated(facts readiness.Facts, v readiness.Verdict) *int {
-	node, limitsMayHold := facts.Node, facts.LimitsMayHold()
-	onlyLimits := limitsMayHold && len(inv.slices[node.Name]) == 0
+	node, limitsMayHold := facts.Node, facts.LimitsMayHold() || mayStrandLimits(facts)
+	onlyLimits := facts.LimitsMayHold() && len(inv.slices[node.Name]) == 0
 	if inv.claims == nil && !onlyLimits || inv.limits == nil && limitsMayHold {
 		return nil
 	}
@@ -142,6 +142,10 @@ func (inv *inventory) allocated(facts readiness.Facts, v readiness.Verdict) *int
 	limited := 0
 	for _, name := range inv.sources.Driver.Resources {
 		limited += inv.limits[node.Name][name].count
+	}
+	if v.Published == 0 {
+		// Without a plugin, nothing tells how many cards the node has.
+		return new(claimed + limited)
 	}
 	// A claim that has lost a race is allocated a card that a limit holds.
 	return new(max(claimed, min(claimed+limited, v.Published)))

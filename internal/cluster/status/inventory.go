@@ -71,7 +71,8 @@ func (inv *inventory) gather(ctx context.Context, namespace string, question *po
 	}
 	var holding []string
 	for _, node := range inv.nodes {
-		if inv.facts(node).LimitsMayHold() || question != nil && question.needsPodsOf(node) {
+		facts := inv.facts(node)
+		if facts.LimitsMayHold() || mayStrandLimits(facts) || question != nil && question.needsPodsOf(node) {
 			holding = append(holding, node.Name)
 		}
 	}

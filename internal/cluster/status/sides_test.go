@@ -257,7 +257,10 @@ func TestAPluginThatIsAwayIsNoPause(t *testing.T) {
 }
 
 func TestRowNamesClaimsFromBeforeASwitch(t *testing.T) {
-	client := scene{cards: "-", label: api.DevicePlugin, claimed: 2}.client(t)
+	const labels = "namespace: fw, labels: {app.kubernetes.io/name: fabricwire, app.kubernetes.io/component: node}"
+	client := scene{cards: "-", label: api.DevicePlugin, claimed: 2}.client(t,
+		decode[appsv1.DaemonSet](t, "{metadata: {name: plugin, "+labels+"}}"),
+		decode[corev1.Pod](t, "{metadata: {name: plugin, "+labels+"}, spec: {nodeName: gpu}}"))
 	row := describe(t, client, readiness.Driver{}, Options{}).Nodes[0]
 	if *row.Allocated != 2 || !strings.Contains(row.Cause, "claims hold its cards") {
 		t.Errorf("got %+v", row)
