@@ -64,6 +64,8 @@ type controller struct {
 	reports    store[report.Report]
 	daemonSets store[readiness.DaemonSet]
 	warnings   store[readiness.Warning]
+	// taintRules are filed under their node, or under everyNode.
+	taintRules store[readiness.TaintRule]
 
 	mu       sync.Mutex
 	memories map[string]*memory
@@ -97,7 +99,33 @@ func newController(sources readiness.Sources, options Options) *controller {
 	c.warnings = newStore(c.sources.Warnings(c.Namespace), readiness.WarningOf,
 		func(w readiness.Warning) string { return string(w.Subject) },
 		func(_, _ *readiness.Warning) { c.queue.AddAfter(unreadyNodes, time.Second) })
+	c.taintRules = newStore(c.sources.TaintRules(), sources.Driver.TaintRuleOf, scopeOf, c.taintRuleChanged)
 	return c
+}
+
+// everyNode is the key of the rules that name no pool. No node can have this name.
+const everyNode = "*"
+
+// scopeOf returns "" for a rule that has no bearing on the driver.
+func scopeOf(rule readiness.TaintRule) string {
+	if rule.Name == "" {
+		return ""
+	}
+	return cmp.Or(rule.Node, everyNode)
+}
+
+func (c *controller) taintRuleChanged(before, after *readiness.TaintRule) {
+	for _, rule := range []*readiness.TaintRule{before, after} {
+		switch {
+		case rule == nil || rule.Name == "":
+		case rule.Node != "":
+			c.enqueue(rule.Node)
+		default:
+			for _, name := range c.nodes.indexer.ListKeys() {
+				c.enqueue(name)
+			}
+		}
+	}
 }
 
 // unreadyNodes is a queue item that stands for every node that is not ready. No
@@ -159,6 +187,7 @@ func (c *controller) run(ctx context.Context) {
 	var synced []cache.InformerSynced
 	for _, informer := range []cache.Controller{
 		c.nodes.informer, c.slices.informer, c.plugins.informer, c.reports.informer, c.daemonSets.informer, c.warnings.informer,
+		c.taintRules.informer,
 	} {
 		running.Go(func() { informer.RunWithContext(ctx) })
 		synced = append(synced, informer.HasSynced)
@@ -217,6 +246,7 @@ func (c *controller) facts(node readiness.NodeSummary) readiness.Facts {
 		Plugins:    c.plugins.get(node.Name),
 		Reports:    c.reports.get(node.Name),
 		DaemonSets: c.daemonSets.all(),
+		TaintRules: append(c.taintRules.get(node.Name), c.taintRules.get(everyNode)...),
 		Warnings:   func(subject types.UID) []readiness.Warning { return c.warnings.get(string(subject)) },
 	}
 }

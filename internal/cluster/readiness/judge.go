@@ -27,6 +27,7 @@ const (
 	NoDevices          = "NoDevices"
 	TooFewDevices      = "TooFewDevices"
 	UnhealthyDevices   = "UnhealthyDevices"
+	DevicesTainted     = "DevicesTainted"
 )
 
 // Facts are all that the cluster knows of one node.
@@ -36,6 +37,8 @@ type Facts struct {
 	Plugins    []Plugin
 	Reports    []report.Report
 	DaemonSets []DaemonSet
+	// TaintRules may include those of other nodes.
+	TaintRules []TaintRule
 	// InstalledRule stands in for the Rule of a plugin whose pod is not known.
 	InstalledRule api.ModeRule
 	// Blind is true for a reader who may not see Plugins or DaemonSets.
@@ -84,6 +87,11 @@ func (v Verdict) Message() string {
 // Judge finds a node ready if it offers enough healthy devices. Everything else
 // in the facts serves to explain.
 func Judge(f Facts, now time.Time) Verdict {
+	return judgeNode(f, now).withRules(f.ruledOut())
+}
+
+// judgeNode goes by the node's own state, whatever DeviceTaintRules there are.
+func judgeNode(f Facts, now time.Time) Verdict {
 	rule := f.Rule()
 	cards := countCards(f.Node, f.Slices, rule)
 	v := Verdict{API: cards.offers, Published: cards.published, Healthy: cards.healthy, Lag: cards.lag}

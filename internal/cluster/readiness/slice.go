@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unique"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
@@ -19,6 +20,8 @@ type Slice struct {
 	api.Origin
 	// Healthy counts the cards without a fault, and ForLimits those of them that are tainted because they serve limits.
 	Healthy, ForLimits int
+	// HealthyNames name the former. They are interned, since most nodes have the same.
+	HealthyNames []unique.Handle[string]
 	// LeftOut counts the node's healthy cards that are in no slice because they serve limits.
 	LeftOut int
 	// ServesLimits is true if any card does, healthy or not.
@@ -44,6 +47,7 @@ func SliceOf(slice *resourceapi.ResourceSlice) Slice {
 			continue
 		}
 		s.Healthy++
+		s.HealthyNames = append(s.HealthyNames, unique.Make(card.Name))
 		if card.ServesLimits {
 			s.ForLimits++
 		}

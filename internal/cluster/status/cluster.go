@@ -143,6 +143,9 @@ func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	case !node.Gated() && v.Published == 0 && idle && len(inv.holdersOn(node.Name)) == 0:
 		row.State, row.Reason, row.Cause, row.Fix = NoDevices, "", "", ""
 	case !v.Ready:
+	case inv.lacksClass(node.Name):
+		row.Reason, row.Cause = DeviceClassMissing, "no DeviceClass selects its cards, so no claim can get one"
+		row.Fix = "restore the DeviceClasses with helm upgrade, or by applying the manifest again"
 	case v.Cause != "":
 		row.State = Degraded
 	case node.Down != "":

@@ -21,7 +21,7 @@ func (inv *inventory) readInstall(ctx context.Context, options Options) error {
 	_, err := source.Each(ctx, func(class *resourceapi.DeviceClass) { classes[class.Name] = class })
 	switch {
 	case err == nil:
-		inv.classes = classes
+		inv.classes, inv.selected = classes, filtersOf(classes, inv.sources.Driver.Name)
 	case apierrors.IsNotFound(err):
 		// readSlices tells what is wrong with such a cluster.
 	case inv.optional(err) != nil:

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/node/report"
@@ -24,7 +25,9 @@ type inventory struct {
 	sources readiness.Sources
 	// classes are by name. They are nil if the user may not read them.
 	classes map[string]*resourceapi.DeviceClass
-	rule    api.ModeRule
+	// selected has a filter for each class that may select the driver's devices.
+	selected []typeFilter
+	rule     api.ModeRule
 	// resources gives the class of each resource that limits can name, or "" for any card.
 	resources map[string]api.Class
 
@@ -35,6 +38,10 @@ type inventory struct {
 	warnings   map[types.UID][]readiness.Warning
 	daemonSets []readiness.DaemonSet
 	blind      bool
+	// taintRules has those that name no pool under "".
+	taintRules map[string][]readiness.TaintRule
+	// cardTypes are the types of the cards in a node's slices.
+	cardTypes map[string][]device.Type
 	// accelerators are the driver's devices that no column counts.
 	accelerators map[string][]string
 	// claims and limits give what each kind of holder has. Each is nil if the user may not read it.
@@ -49,6 +56,8 @@ func newInventory(sources readiness.Sources) *inventory {
 	return &inventory{
 		sources:      sources,
 		accelerators: map[string][]string{},
+		taintRules:   map[string][]readiness.TaintRule{},
+		cardTypes:    map[string][]device.Type{},
 		slices:       map[string][]readiness.Slice{},
 		plugins:      map[string][]readiness.Plugin{},
 		reports:      map[string][]report.Report{},
@@ -65,6 +74,7 @@ func (inv *inventory) gather(ctx context.Context, namespace string, question *po
 		func() error { return inv.optional(inv.readClaims(ctx)) },
 		func() error { return inv.optional(inv.readPlugins(ctx, namespace)) },
 		func() error { return inv.optional(inv.readReports(ctx)) },
+		func() error { return inv.optional(inv.readTaintRules(ctx)) },
 	}
 	if err := together(reads); err != nil {
 		return err
@@ -118,9 +128,12 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 	_, err := inv.sources.Slices("").Each(ctx, func(slice *resourceapi.ResourceSlice) {
 		s := readiness.SliceOf(slice)
 		inv.slices[s.Node] = append(inv.slices[s.Node], s)
-		for _, device := range slice.Spec.Devices {
-			if !api.PublishedOf(device).IsCard() {
-				inv.accelerators[s.Node] = append(inv.accelerators[s.Node], device.Name)
+		for _, entry := range slice.Spec.Devices {
+			switch published := api.PublishedOf(entry); {
+			case !published.IsCard():
+				inv.accelerators[s.Node] = append(inv.accelerators[s.Node], entry.Name)
+			case !slices.Contains(inv.cardTypes[s.Node], published.Type):
+				inv.cardTypes[s.Node] = append(inv.cardTypes[s.Node], published.Type)
 			}
 		}
 		if question != nil {
@@ -130,6 +143,15 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 	if apierrors.IsNotFound(err) {
 		return errors.Join(err, errors.New("the cluster does not serve resource.k8s.io/v1; fabricwire needs Kubernetes 1.34 or later"))
 	}
+	return err
+}
+
+func (inv *inventory) readTaintRules(ctx context.Context) error {
+	_, err := inv.sources.TaintRules().Each(ctx, func(object *resourceapi.DeviceTaintRule) {
+		if rule := inv.sources.Driver.TaintRuleOf(object); rule.Name != "" {
+			inv.taintRules[rule.Node] = append(inv.taintRules[rule.Node], rule)
+		}
+	})
 	return err
 }
 
@@ -184,6 +206,7 @@ func (inv *inventory) facts(node readiness.NodeSummary) readiness.Facts {
 		Plugins:       inv.plugins[node.Name],
 		Reports:       inv.reports[node.Name],
 		DaemonSets:    inv.daemonSets,
+		TaintRules:    slices.Concat(inv.taintRules[node.Name], inv.taintRules[""]),
 		InstalledRule: inv.rule,
 		Blind:         inv.blind,
 		Warnings:      func(subject types.UID) []readiness.Warning { return inv.warnings[subject] },

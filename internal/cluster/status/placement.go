@@ -166,6 +166,7 @@ func (p *placement) stockOf(node readiness.NodeSummary) stock {
 		offers: p.offers[node.Name], promised: map[string]int{}, hasSlices: len(pool) > 0,
 		claims: p.inv.claims[node.Name], seesClaims: p.inv.claims != nil,
 		limits: p.inv.limits[node.Name], seesLimits: p.inv.limits != nil,
+		node: node.Name, taintRules: facts.TaintRules,
 		mode:       rule.On(node.ModeLabel),
 		pluginAway: len(facts.Plugins) > 0 && !slices.ContainsFunc(facts.Plugins, func(p readiness.Plugin) bool { return p.Ready }),
 	}
@@ -222,7 +223,8 @@ func (p *placement) obstacle(node readiness.NodeSummary, row Row, s stock) Obsta
 	}
 	o := p.shortage(s)
 	switch {
-	case row.Healthy == 0 && row.State == NotReady && (o.distance != otherKind || o.Detail == ""):
+	// A rule's taint does not bar a limit, or a claim that tolerates it.
+	case row.Healthy == 0 && row.State == NotReady && row.Reason != readiness.DevicesTainted && (o.distance != otherKind || o.Detail == ""):
 		return Obstacle{Cause: "has no healthy device (" + row.Reason + ")", Detail: row.Cause, distance: short}
 	case o.Cause == "":
 		return Obstacle{Cause: "has enough free devices, so look at the claim's selectors, other drivers' devices, CPU and memory", distance: enough}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
@@ -50,12 +51,15 @@ func entryOf(d resourceapi.Device, driver string, wanted []resourceapi.FullyQual
 	return result
 }
 
+func (r request) tolerates(taint resourceapi.DeviceTaint) bool {
+	return slices.ContainsFunc(r.tolerations, func(t resourceapi.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) })
+}
+
 // keepsOff tells which of the device's taints the request does not tolerate.
 func (e entry) keepsOff(r request) (fault, limits bool) {
 	for _, taint := range e.taints {
-		tolerates := func(t resourceapi.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) }
 		switch {
-		case !api.KeepsClaimsOff(taint) || slices.ContainsFunc(r.tolerations, tolerates):
+		case !api.KeepsClaimsOff(taint) || r.tolerates(taint):
 		case taint.Key == api.OtherAPITaint:
 			limits = true
 		default:
@@ -67,7 +71,9 @@ func (e entry) keepsOff(r request) (fault, limits bool) {
 
 // stock is one node's devices while a pod's demands are counted against them.
 type stock struct {
-	entries []entry
+	node       string
+	entries    []entry
+	taintRules []readiness.TaintRule
 	// offers are the node's resources for limits, by name.
 	offers map[string]offer
 	claims claimHoldings
@@ -87,6 +93,18 @@ type sorted struct {
 	unhealthy, forLimits int
 	// holders has a claim for each device that is held.
 	holders []string
+	// rules has a DeviceTaintRule for each device that one keeps from the request.
+	rules []string
+}
+
+// ruleAgainst names a DeviceTaintRule that keeps the device from the request, or returns "".
+func (s stock) ruleAgainst(e entry, r request) string {
+	for _, rule := range s.taintRules {
+		if rule.Selects(s.node, e.Name) && !r.tolerates(rule.Taint) {
+			return rule.Name
+		}
+	}
+	return ""
 }
 
 func (s stock) sort(r request) sorted {
@@ -94,10 +112,13 @@ func (s stock) sort(r request) sorted {
 	for _, e := range s.entries {
 		holder, held := s.claims[e.Name]
 		fault, limits := e.keepsOff(r)
+		rule := s.ruleAgainst(e, r)
 		switch {
 		case !r.filter.admits(string(e.Type)):
 		case fault:
 			found.unhealthy++
+		case rule != "":
+			found.rules = append(found.rules, rule)
 		case limits:
 			found.forLimits++
 		case held && (holder.shares == 0 || holder.shares >= e.Shares) && !r.admin:
@@ -135,7 +156,7 @@ func (s stock) shortage(d demand) (o Obstacle) {
 func (s stock) lacks(r request, promise bool) Obstacle {
 	found := s.sort(r)
 	free := len(found.free)
-	total := free + found.unhealthy + found.forLimits + len(found.holders)
+	total := free + found.unhealthy + found.forLimits + len(found.holders) + len(found.rules)
 	need := cmp.Or(r.count, total)
 	if r.count == 0 && r.selective {
 		need = 1
@@ -155,13 +176,16 @@ func (s stock) lacks(r request, promise bool) Obstacle {
 			s.promised[r.class] = need
 		}
 		return Obstacle{}
-	case found.forLimits > 0 && total-found.unhealthy >= need:
+	case found.forLimits > 0 && total-found.unhealthy-len(found.rules) >= need:
 		return s.servesLimits(r.filter)
 	}
 	cause := fmt.Sprintf("has %d free of the %d needed: %d published, %d unhealthy, %d allocated",
 		free, need, total, found.unhealthy, len(found.holders))
 	if found.forLimits > 0 {
 		cause += fmt.Sprintf(", %d kept for limits", found.forLimits)
+	}
+	if len(found.rules) > 0 {
+		cause += fmt.Sprintf(", %d tainted by DeviceTaintRule %s", len(found.rules), someOf(found.rules))
 	}
 	return Obstacle{Cause: cause, Detail: heldBy(found.holders), distance: short}
 }
@@ -171,7 +195,12 @@ func heldBy(holders []string) string {
 	if len(holders) == 0 {
 		return ""
 	}
-	return "held by " + text.Some(slices.Compact(slices.Sorted(slices.Values(holders))), 3)
+	return "held by " + someOf(holders)
+}
+
+// someOf lists a few of the names, each once.
+func someOf(names []string) string {
+	return text.Some(slices.Compact(slices.Sorted(slices.Values(names))), 3)
 }
 
 // breaks checks that enough free devices share the value that a constraint matches on.

@@ -22,7 +22,7 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
+    resources: [resourceslices, devicetaintrules]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
