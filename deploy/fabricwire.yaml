@@ -64,8 +64,17 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
+    resources: [resourceslices, devicetaintrules]
     verbs: [list, watch]
+  # A Node's Events are kept in the namespace default, but kustomize would move a Role out of there.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create, patch]
+  # This allows nothing. The admission policies apply to the service accounts that have it.
+  - apiGroups: [fabricwire.io]
+    resources: [policies]
+    resourceNames: [fabricwire-controller]
+    verbs: [obey]
 ---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -102,6 +111,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # This allows nothing. The admission policies apply to the service accounts that have it.
+  - apiGroups: [fabricwire.io]
+    resources: [policies]
+    resourceNames: [fabricwire-node]
+    verbs: [obey]
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -153,7 +167,7 @@ metadata:
 rules:
   # These tell why a plugin does not start.
   - apiGroups: [""]
-    resources: [pods, events]
+    resources: [pods]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -165,22 +179,6 @@ rules:
     resources: [leases]
     resourceNames: [fabricwire-controller]
     verbs: [get, update]
----
-# Source: fabricwire/templates/controller-rbac.yaml
-# A Node's Events are kept in the namespace default.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fabricwire-controller-events
-  namespace: default
-  labels:
-    app.kubernetes.io/name: fabricwire
-    app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [list, watch, create, patch]
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -196,25 +194,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: fabricwire-controller
-subjects:
-  - kind: ServiceAccount
-    name: fabricwire-controller
-    namespace: "fabricwire"
----
-# Source: fabricwire/templates/controller-rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fabricwire-controller-events
-  namespace: "default"
-  labels:
-    app.kubernetes.io/name: fabricwire
-    app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fabricwire-controller-events
 subjects:
   - kind: ServiceAccount
     name: fabricwire-controller
@@ -271,16 +250,7 @@ spec:
                 - fargate
                 - auto
       tolerations:
-        - key: CriticalAddonsOnly
-          operator: Exists
-        - key: aws.amazon.com/efa
-          operator: Exists
-        - key: aws.amazon.com/neuron
-          operator: Exists
-        - key: nvidia.com/gpu
-          operator: Exists
-        - key: fabricwire.io/not-ready
-          operator: Exists
+        - operator: Exists
       # A Service named fabricwire would otherwise set FABRICWIRE_* variables, which are the flags' twins.
       enableServiceLinks: false
       securityContext:
@@ -427,6 +397,11 @@ spec:
           operator: Exists
         - key: fabricwire.io/not-ready
           operator: Exists
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -436,18 +411,10 @@ spec:
               app.kubernetes.io/name: fabricwire
               app.kubernetes.io/instance: "fabricwire"
               app.kubernetes.io/component: controller
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
       containers:
         - name: controller
-          image: "IMAGE_REPOSITORY:0.1.0"
-          imagePullPolicy: IfNotPresent
           args:
             - controller
-            - --namespace=fabricwire
             - --driver-name=fabricwire.io
             - --resource-names=rdma/hca,vpc.amazonaws.com/efa
             - --shares=1
@@ -459,6 +426,18 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20
             timeoutSeconds: 10
+          # Fails while the API server forbids the controller something.
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          image: "IMAGE_REPOSITORY:0.1.0"
+          imagePullPolicy: IfNotPresent
+          env:
+            # From the pod, so that it stays right when kustomize moves the manifest.
+            - name: FABRICWIRE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
@@ -537,7 +516,11 @@ spec:
         operations: [UPDATE]
   matchConditions:
     - name: from-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-controller"
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-controller" ||
+        request.userInfo.username.startsWith("system:serviceaccount:") &&
+        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-controller").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-controller").check("anything").allowed()
   variables:
     - {name: taints, expression: 'object.spec.?taints.orValue([])'}
     - {name: oldTaints, expression: 'oldObject.spec.?taints.orValue([])'}
@@ -591,7 +574,11 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: from-the-driver
-      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node"
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node" ||
+        request.userInfo.username.startsWith("system:serviceaccount:") &&
+        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("anything").allowed()
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
@@ -633,7 +620,11 @@ spec:
         operations: [UPDATE]
   matchConditions:
     - name: from-the-driver
-      expression: request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node"
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node" ||
+        request.userInfo.username.startsWith("system:serviceaccount:") &&
+        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("anything").allowed()
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ func newControllerCommand() *cobra.Command {
 	var cluster clusterFlags
 	var options controller.Options
 	var retaintMax, listen string
+	var removeConditions bool
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Keep work off nodes until their devices are ready",
@@ -41,11 +43,18 @@ func newControllerCommand() *cobra.Command {
 			access.ShowStacks()
 			ctx := klog.NewContext(cmd.Context(), klog.Background())
 			klog.FromContext(ctx).Info("Starting", "version", version)
+			if removeConditions {
+				return controller.RemoveConditions(ctx, sources, options.Namespace)
+			}
+			var rights controller.Access
+			routes := http.NewServeMux()
 			// A replica that stands by, or cannot reach the API server, gains nothing from a restart.
-			if err := probe.Serve(ctx, listen, probe.Handler(func(context.Context) error { return nil })); err != nil {
+			routes.Handle("/healthz", probe.Handler(func(context.Context) error { return nil }))
+			routes.Handle("/readyz", probe.Handler(rights.Check))
+			if err := probe.Serve(ctx, listen, routes); err != nil {
 				return err
 			}
-			return controller.Run(ctx, sources, options)
+			return controller.Run(ctx, sources, options, &rights)
 		},
 	}
 	flags := cmd.Flags()
@@ -54,6 +63,7 @@ func newControllerCommand() *cobra.Command {
 	flags.DurationVar(&options.Grace, "grace", 10*time.Second, "how long a restart of a plugin or kubelet may take before the condition shows it")
 	flags.DurationVar(&options.RetaintAfter, "retaint-after", 0, "taint an open node again once it has failed for this long; 0 means never")
 	flags.StringVar(&retaintMax, "retaint-max", "5%", "how many nodes may be tainted again at one time: a `number`, or a percentage of the gated nodes")
-	flags.StringVar(&listen, "listen", "", "`address` for /healthz, such as :9465")
+	flags.StringVar(&listen, "listen", "", "`address` for /healthz and /readyz, such as :9465")
+	flags.BoolVar(&removeConditions, "remove-conditions", false, "remove FabricReady from every node and exit, unless the namespace still has a controller")
 	return cmd
 }

@@ -54,7 +54,7 @@ func driverPod(t *testing.T, values string) corev1.PodTemplateSpec {
 	return set.Spec.Template
 }
 
-const manifestHead = `# Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+const manifestHead = `# Rendered from deploy/helm/fabricwire by "make generate". Do not edit.
 #
 # No image is published, so this file names none. Push one with "make push REPOSITORY=HOST/NAME", then:
 #   sed '/image:/s|IMAGE_REPOSITORY|HOST/NAME|' deploy/fabricwire.yaml | kubectl apply -f -
@@ -69,7 +69,7 @@ metadata:
 
 func TestPlainManifestIsRenderedFromTheChart(t *testing.T) {
 	const path = deploy + "fabricwire.yaml"
-	out, err := render(t, "")
+	out, err := render(t, "controller: {clusterWideEvents: true}", "--no-hooks")
 	if err == nil && *update {
 		err = os.WriteFile(path, []byte(manifestHead+out), 0o644)
 	}

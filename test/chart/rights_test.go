@@ -32,7 +32,7 @@ func rights(t *testing.T, manifest string) map[string][]string {
 // The labs show that these rights are enough.
 func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 	var (
-		always  = []string{"get pods", "list pods", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices"}
+		always  = []string{"get pods", "list pods", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices", "obey policies"}
 		nri     = []string{"watch pods"}
 		publish = []string{"get nodes", "watch resourceslices", "create resourceslices", "update resourceslices"}
 		label   = []string{"list nodes", "watch nodes"}

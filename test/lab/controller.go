@@ -15,5 +15,5 @@ func (l *Lab) ControllerCommand(t T) []string {
 	deployment, err := l.Client.AppsV1().Deployments(DriverNamespace).Get(t.Context(), name, metav1.GetOptions{})
 	testkit.Must(t, err)
 	return slices.Concat([]string{l.Kit.Fabricwire}, deployment.Spec.Template.Spec.Containers[0].Args,
-		[]string{"--kubeconfig", l.KubeconfigFor(t, DriverNamespace, name), "--listen="})
+		[]string{"--namespace", DriverNamespace, "--kubeconfig", l.KubeconfigFor(t, DriverNamespace, name), "--listen="})
 }

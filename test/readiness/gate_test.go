@@ -47,6 +47,9 @@ Error: failed to install EFA packages, exiting
 `
 
 func (c cluster) installerFailed(t *testing.T) {
+	// No count is known for this type, so max must come from the functions on the bus.
+	c.Kubectl(t, "label", "--overwrite", "node", lab.NodeName, corev1.LabelInstanceTypeStable+"=p99.48xlarge")
+	defer c.Kubectl(t, "label", "--overwrite", "node", lab.NodeName, corev1.LabelInstanceTypeStable+"="+machine)
 	testkit.Must(t, os.WriteFile("/var/log/cloud-init-output.log", []byte(installerLog), 0o640))
 	for _, nic := range nics(t) {
 		testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic),

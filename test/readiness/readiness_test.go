@@ -56,6 +56,10 @@ func TestOneNodesLife(t *testing.T) {
 			step{"a vanished card outlasts an upgrade, until it is forgotten", c.vanishedCard},
 			step{"a holder that missed NRI is told, and one that requires it waits", c.missedAdjustment},
 			step{"a plugin that the kubelet never finds says so", stray},
+			step{"the plugin stays with its holders under any taint", c.taintedNode},
+			step{"status and the controller see rules and classes", c.rulesAndClasses},
+			step{"helm uninstall removes the condition", c.uninstall},
+			step{"the plain manifest works in another namespace", c.kustomized},
 		)
 	})
 }

@@ -39,6 +39,7 @@ var faults = []fault{
 	{name: "state file truncated, plugin killed", weight: 7, inject: (*soak).truncateAndKill, nests: true, restartsPlugin: true},
 	{name: "CDI directory deleted", weight: 5, inject: (*soak).deleteCDIDir, nests: true, restartsPlugin: true},
 	{name: "card unplugged, plugin killed", weight: 3, inject: (*soak).unplugAndKill, restartsPlugin: true},
+	{name: "node tainted, plugin's pod deleted", weight: 3, inject: (*soak).taintAndDeletePlugin, restartsPlugin: true},
 	{name: "CDI specs deleted", weight: 7, inject: (*soak).deleteSpecs, nests: true},
 	{name: "CDI disk full", weight: 6, inject: (*soak).fillDisk},
 	{name: "state file truncated", weight: 4, inject: (*soak).truncateState, nests: true},
@@ -68,6 +69,24 @@ func (s *soak) killPlugin(meanwhile func()) {
 		}
 		return nil
 	})
+	meanwhile()
+}
+
+// taintAndDeletePlugin keeps the taint on until the DaemonSet has replaced the pod, which it does only if it tolerates that.
+func (s *soak) taintAndDeletePlugin(meanwhile func()) {
+	const taint = "example.com/repair:NoSchedule"
+	old, err := s.plugin()
+	testkit.Must(s.t, err)
+	s.Kubectl(s.t, "taint", "node", lab.NodeName, taint)
+	s.Kubectl(s.t, "delete", "pod", old.pod, "--namespace", old.namespace)
+	s.comesTrue(recovers, func() error {
+		now, err := s.plugin()
+		if err == nil && now.pod == old.pod {
+			return errors.New("the deleted pod still runs")
+		}
+		return err
+	})
+	s.Kubectl(s.t, "taint", "node", lab.NodeName, taint+"-")
 	meanwhile()
 }
 

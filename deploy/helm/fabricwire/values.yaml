@@ -175,6 +175,8 @@ controller:
     after: 5m
     # The most nodes that are tainted again at one time: a number, or a percentage of the gated nodes.
     max: 5%
+  # Gives its rights on Events in every namespace, and not through a Role in default, which kustomize's namespace would move.
+  clusterWideEvents: false
   # Serves the probes.
   port: 9465
   # The log's level of detail, as klog's -v.

@@ -53,6 +53,7 @@ type Options struct {
 type controller struct {
 	Options
 	sources  readiness.Sources
+	access   *Access
 	recorder record.EventRecorder
 	queue    workqueue.TypedRateLimitingInterface[string]
 	// synced is set once the stores hold the whole cluster, and working once every node is in the queue.
@@ -74,10 +75,11 @@ type controller struct {
 	budget     budget
 }
 
-func newController(sources readiness.Sources, options Options) *controller {
+func newController(sources readiness.Sources, options Options, access *Access) *controller {
 	c := &controller{
 		Options:    options,
 		sources:    sources,
+		access:     access,
 		memories:   map[string]*memory{},
 		unlabelled: map[string]bool{},
 		budget:     newBudget(options.RetaintMax),
@@ -89,17 +91,17 @@ func newController(sources readiness.Sources, options Options) *controller {
 				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[string]{Queue: newLanes(c.laneOf)}),
 			}),
 		})
-	c.nodes = newStore(c.sources.Nodes(), sources.Driver.NodeOf, func(n readiness.NodeSummary) string { return n.Name }, c.nodeChanged)
+	c.nodes = newStore(c.access, c.sources.Nodes(), sources.Driver.NodeOf, func(n readiness.NodeSummary) string { return n.Name }, c.nodeChanged)
 	c.slices = byNode(c, c.sources.Slices(""), readiness.SliceOf, func(s readiness.Slice) string { return s.Node })
 	c.plugins = byNode(c, c.sources.Plugins(c.Namespace), readiness.PluginOf, func(p readiness.Plugin) string { return p.Node })
 	c.reports = byNode(c, c.sources.Reports(), report.Of, func(r report.Report) string { return r.Node })
-	c.daemonSets = newStore(c.sources.DaemonSets(c.Namespace), readiness.DaemonSetOf,
+	c.daemonSets = newStore(c.access, c.sources.DaemonSets(c.Namespace), readiness.DaemonSetOf,
 		func(d readiness.DaemonSet) string { return string(d.UID) },
 		func(_, _ *readiness.DaemonSet) { c.queue.Add(unreadyNodes) })
-	c.warnings = newStore(c.sources.Warnings(c.Namespace), readiness.WarningOf,
+	c.warnings = newStore(c.access, c.sources.Warnings(c.Namespace), readiness.WarningOf,
 		func(w readiness.Warning) string { return string(w.Subject) },
 		func(_, _ *readiness.Warning) { c.queue.AddAfter(unreadyNodes, time.Second) })
-	c.taintRules = newStore(c.sources.TaintRules(), sources.Driver.TaintRuleOf, scopeOf, c.taintRuleChanged)
+	c.taintRules = newStore(c.access, c.sources.TaintRules(), sources.Driver.TaintRuleOf, scopeOf, c.taintRuleChanged)
 	return c
 }
 
@@ -134,7 +136,7 @@ const unreadyNodes = "*"
 
 // byNode makes a store whose every change has its node judged again.
 func byNode[O object, T any](c *controller, source readiness.Source[O], reduce func(O) T, node func(T) string) store[T] {
-	return newStore(source, reduce, node, func(before, after *T) {
+	return newStore(c.access, source, reduce, node, func(before, after *T) {
 		for _, value := range []*T{before, after} {
 			if value != nil {
 				c.enqueue(node(*value))

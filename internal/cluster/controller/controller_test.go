@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,6 +38,9 @@ type fleet struct {
 	*testing.T
 	client *fake.Clientset
 	size   int
+	access Access
+	// forbidden is a request that the server refuses, as "verb resource".
+	forbidden atomic.Value
 	// away fails every request. unwatched makes the server have devices that the watch has not shown.
 	away, unwatched atomic.Bool
 }
@@ -85,7 +89,7 @@ func withClosedFleet(t *testing.T, size int, after, writeTime time.Duration, tes
 		go func() {
 			_ = Run(ctx, readiness.Sources{Client: slowClient{f.client, writeTime}, Driver: readiness.Driver{Resources: []string{efa}}}, Options{
 				Namespace: "ns", Grace: 10 * time.Second, RetaintAfter: after, RetaintMax: intstr.FromString("10%"),
-			})
+			}, &f.access)
 		}()
 		test(f)
 	})
@@ -121,6 +125,9 @@ func (s slowNodes) Patch(ctx context.Context, name string, kind types.PatchType,
 }
 
 func (f *fleet) react(action clienttesting.Action) (bool, runtime.Object, error) {
+	if f.forbidden.Load() == action.GetVerb()+" "+action.GetResource().Resource {
+		return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no such right"))
+	}
 	if f.away.Load() {
 		return true, nil, errors.New("connection refused")
 	}

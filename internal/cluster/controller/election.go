@@ -17,18 +17,19 @@ import (
 
 // Run stands for election until ctx ends, and works while it leads. A leader
 // that loses its Lease, as in an API outage, forgets all and stands again.
-func Run(ctx context.Context, sources readiness.Sources, options Options) error {
+// It tells access of each refusal.
+func Run(ctx context.Context, sources readiness.Sources, options Options, access *Access) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return fmt.Errorf("name this replica: %w", err)
 	}
 	var term sync.Mutex
 	config := leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
+		Lock: notedLock{access: access, Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: options.Namespace, Name: component},
 			Client:     sources.Client.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + rand.String(8)},
-		},
+		}},
 		LeaseDuration: 15 * time.Second,
 		RenewDeadline: 10 * time.Second,
 		RetryPeriod:   2 * time.Second,
@@ -38,7 +39,8 @@ func Run(ctx context.Context, sources readiness.Sources, options Options) error 
 			OnStartedLeading: func(ctx context.Context) {
 				term.Lock()
 				defer term.Unlock()
-				newController(sources, options).run(ctx)
+				defer access.endTerm()
+				newController(sources, options, access).run(ctx)
 			},
 			OnStoppedLeading: func() {},
 		},

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
@@ -40,7 +41,9 @@ type object interface {
 
 // newStore files each reduced object under its key. It calls changed, with nil
 // for what did not or does not exist, only if the reduced form differs.
-func newStore[O object, T any](source readiness.Source[O], reduce func(O) T, key func(T) string, changed func(before, after *T)) store[T] {
+func newStore[O object, T any](
+	access *Access, source readiness.Source[O], reduce func(O) T, key func(T) string, changed func(before, after *T),
+) store[T] {
 	entryOf := func(o O) *entry[T] {
 		return &entry[T]{o.GetNamespace(), o.GetName(), o.GetResourceVersion(), reduce(o)}
 	}
@@ -59,9 +62,12 @@ func newStore[O object, T any](source readiness.Source[O], reduce func(O) T, key
 				var list metainternal.List
 				version, err := source.Each(ctx, func(o O) { list.Items = append(list.Items, entryOf(o)) })
 				list.ResourceVersion = version
-				return &list, err
+				return &list, access.note("read "+source.String(), err)
 			},
-			WatchFuncWithContext: source.Watch,
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				events, err := source.Watch(ctx, options)
+				return events, access.note("read "+source.String(), err)
+			},
 		},
 		Transform: func(received any) (any, error) {
 			if o, whole := received.(O); whole {

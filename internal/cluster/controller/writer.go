@@ -77,7 +77,7 @@ func (w *writer) patch(ctx context.Context, section, field string, value any) er
 	}
 	node, err := w.sources.Client.CoreV1().Nodes().Patch(ctx, w.node.Name, types.StrategicMergePatchType, patch,
 		metav1.PatchOptions{FieldManager: component}, subresources...)
-	if err != nil {
+	if w.access.note("update the "+field+" of Nodes", err) != nil {
 		return fmt.Errorf("update the %s of node %s: %w", field, w.node.Name, err)
 	}
 	if node.ResourceVersion != w.node.ResourceVersion {

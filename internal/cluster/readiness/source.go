@@ -67,6 +67,9 @@ func (s Source[O]) Each(ctx context.Context, visit func(O)) (resourceVersion str
 	}
 }
 
+// String says which objects these are.
+func (s Source[O]) String() string { return s.what }
+
 // Watch follows the objects.
 func (s Source[O]) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.LabelSelector, options.FieldSelector = s.labels, s.fields

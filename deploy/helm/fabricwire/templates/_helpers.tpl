@@ -56,3 +56,23 @@ cdi: {{ clean .Values.paths.cdi | quote }}
 nri: {{ dir . | quote }}
 {{- end }}
 {{- end -}}
+
+{{/*
+A policy knows its subject by a verb in the subject's ClusterRole that allows nothing. That holds wherever the rights go, as when
+kustomize moves or renames the service account, which it does not do inside an expression.
+*/}}
+{{- define "fabricwire.confinedRule" -}}
+# This allows nothing. The admission policies apply to the service accounts that have it.
+- apiGroups: [fabricwire.io]
+  resources: [policies]
+  resourceNames: [{{ . }}]
+  verbs: [obey]
+{{- end -}}
+
+{{/* The usual name spares the authorizer. An account that has a verb which no role names has a wildcard, and is an administrator's. */}}
+{{- define "fabricwire.isConfined" -}}
+request.userInfo.username == "system:serviceaccount:{{ .namespace }}:{{ .name }}" ||
+request.userInfo.username.startsWith("system:serviceaccount:") &&
+authorizer.group("fabricwire.io").resource("policies").name("{{ .name }}").check("obey").allowed() &&
+!authorizer.group("fabricwire.io").resource("policies").name("{{ .name }}").check("anything").allowed()
+{{- end -}}

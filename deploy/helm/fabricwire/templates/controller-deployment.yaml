@@ -29,25 +29,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
-      {{- with $controller.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $controller.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $controller.affinity }}
-      affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with concat ($controller.tolerations | default list) ($controller.extraTolerations | default list) }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "fabricwire.controllerPod" . | trim | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -56,18 +38,10 @@ spec:
             matchLabels:
               {{- include "fabricwire.selectorLabels" . | nindent 14 }}
               app.kubernetes.io/component: controller
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
       containers:
         - name: controller
-          image: {{ include "fabricwire.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - controller
-            - --namespace={{ .Release.Namespace }}
             - --driver-name={{ .Values.driverName }}
             - --resource-names={{ pick (include "fabricwire.resources" . | fromYaml) "efa" "rdma" | values | sortAlpha | join "," }}
             - --shares={{ int .Values.shares }}
@@ -89,14 +63,10 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20
             timeoutSeconds: 10
-          terminationMessagePolicy: FallbackToLogsOnError
-          {{- with $controller.resources }}
-          resources:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          # Fails while the API server forbids the controller something.
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- include "fabricwire.controllerContainer" . | trim | nindent 10 }}
 {{- end }}

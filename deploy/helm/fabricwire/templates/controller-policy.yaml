@@ -16,7 +16,8 @@ spec:
         operations: [UPDATE]
   matchConditions:
     - name: from-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+      expression: >-
+        {{- include "fabricwire.isConfined" (dict "namespace" .Release.Namespace "name" $name) | nindent 8 }}
   variables:
     - {name: taints, expression: 'object.spec.?taints.orValue([])'}
     - {name: oldTaints, expression: 'oldObject.spec.?taints.orValue([])'}

@@ -24,6 +24,15 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, devicetaintrules]
     verbs: [list, watch]
+  {{- if .Values.controller.clusterWideEvents }}
+  # A Node's Events are kept in the namespace default, but kustomize would move a Role out of there.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create, patch]
+  {{- end }}
+  {{- if .Values.admissionPolicy.enabled }}
+  {{- include "fabricwire.confinedRule" $name | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -47,6 +56,9 @@ rules:
     resources: [leases]
     resourceNames: [fabricwire-controller]
     verbs: [get, update]
+{{- $roles := list (dict "kind" "ClusterRole" "name" $name) (dict "kind" "Role" "name" $name "namespace" .Release.Namespace) }}
+{{- if not .Values.controller.clusterWideEvents }}
+{{- $roles = append $roles (dict "kind" "Role" "name" (printf "%s-events" $name) "namespace" "default") }}
 ---
 # A Node's Events are kept in the namespace default.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,10 +72,8 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]
-{{- range list
-  (dict "kind" "ClusterRole" "name" $name)
-  (dict "kind" "Role" "name" $name "namespace" .Release.Namespace)
-  (dict "kind" "Role" "name" (printf "%s-events" $name) "namespace" "default") }}
+{{- end }}
+{{- range $roles }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding

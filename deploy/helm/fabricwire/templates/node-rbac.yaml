@@ -51,6 +51,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.admissionPolicy.enabled }}
+  {{- include "fabricwire.confinedRule" $name | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,7 +17,8 @@ spec:
         operations: [UPDATE]
   matchConditions:
     - name: from-the-driver
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+      expression: >-
+        {{- include "fabricwire.isConfined" (dict "namespace" .Release.Namespace "name" $name) | nindent 8 }}
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
