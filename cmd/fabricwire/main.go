@@ -37,7 +37,7 @@ func newRootCommand() *cobra.Command {
 	}
 	addGroup(root, "Find out what is wrong", newStatusCommand(), newListCommand(), newDoctorCommand(), newCheckCommand(), newCaptureCommand())
 	addGroup(root, "Write manifests", newTemplateCommand(), newMigrateCommand(), newLintCommand())
-	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand(), newForgetCommand())
+	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand(), newForgetCommand(), newCopyViewsCommand())
 	addHelp(root)
 	addCompletions(root)
 	asKubectlPlugin(root)

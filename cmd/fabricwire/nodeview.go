@@ -70,6 +70,9 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 			setup.API = api.Mode(v.offer.api.value)
 		}
 		borrowDirectories(root, setup, flags)
+		if setup.Views, err = capture.ViewsOf(root, setup.NRISocket); err != nil {
+			return nil, nil, setup, err
+		}
 		setup = doctor.AskKubelet(ctx, root, setup, v.offer.resources)
 		if v.listen != "" {
 			setup.Readiness = doctor.AskDriver(ctx, v.listen)

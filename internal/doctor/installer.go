@@ -5,18 +5,25 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"time"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // causeWindow is how many lines before a failure its cause may stand.
 const causeWindow = 300
 
+// installerSilence is how long a run may print nothing, as while it builds the kernel module, before it counts as dead.
+const installerSilence = 2 * time.Minute
+
 // installerRun is how the last run in a log ended.
 type installerRun struct {
 	succeeded      bool
 	failure, cause logPhrase
+	// unfinished is true if a run has started since, and the log does not show its end.
+	unfinished bool
 }
 
 func lastRun(fsys fs.FS, name string) (run installerRun, err error) {
@@ -43,7 +50,21 @@ func lastRun(fsys fs.FS, name string) (run installerRun, err error) {
 			}
 		}
 	})
+	run.unfinished = running
 	return run, err
+}
+
+// InstallerRuns reports whether the EFA installer seems to be at work on a node that has no verbs device yet.
+func InstallerRuns(fsys fs.FS) bool {
+	if cards, _ := hostfs.Names(fsys, "sys/class/infiniband"); len(cards) > 0 {
+		return false
+	}
+	info, err := fs.Stat(fsys, installerLogs[0])
+	if err != nil || time.Since(info.ModTime()) > installerSilence {
+		return false
+	}
+	run, _ := lastRun(fsys, installerLogs[0])
+	return run.unfinished
 }
 
 func installer(fsys fs.FS, s device.Snapshot) []finding.Finding {

@@ -55,10 +55,10 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 		report.Add(hardwareLayer, slices.Concat(Hardware(health.SkipDead(device.FromFS(fsys), s), want), neuronFaults(s, setup.Neuron)))
 	}
 	if slices.Contains(layers, hostLayer) {
-		report.Add(hostLayer, Host(fsys, s))
+		report.Add(hostLayer, setup.Views.explain(Host(fsys, s)))
 	}
 	if slices.Contains(layers, runtimeLayer) {
-		report.Add(runtimeLayer, judgeRuntime(fsys, s, setup))
+		report.Add(runtimeLayer, setup.Views.date(setup.Views.explain(judgeRuntime(fsys, s, setup))))
 	}
 	return report, nil
 }

@@ -39,6 +39,8 @@ type Setup struct {
 	Kubelet *rival.Conflicts `json:"kubelet,omitempty"`
 	// Readiness is the driver's own word, if it was asked.
 	Readiness *Readiness `json:"readiness,omitempty"`
+	// Views is set if the node's logs and configuration are seen in a copy.
+	Views *Views `json:"views,omitempty"`
 }
 
 // otherKubeletDirs are where distributions move the kubelet's root.

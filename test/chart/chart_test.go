@@ -163,23 +163,6 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 	}
 }
 
-func TestViewsOfTheHostAreFewAndCanBeTurnedOff(t *testing.T) {
-	for values, want := range map[string][]string{
-		"":                            {"/host/sys", "/host/dev", "/host/var/log/cloud-init-output.log", "/host/etc/containerd"},
-		"hostViews: {enabled: false}": {"/host/sys", "/host/dev"},
-	} {
-		var got []string
-		for _, mount := range driverPod(t, values).Spec.Containers[0].VolumeMounts {
-			if strings.HasPrefix(mount.MountPath, "/host") && mount.ReadOnly {
-				got = append(got, mount.MountPath)
-			}
-		}
-		if !slices.Equal(got, want) {
-			t.Errorf("with %q the driver sees %q, want %q", values, got, want)
-		}
-	}
-}
-
 func TestSecurityContextIsReplacedWhole(t *testing.T) {
 	got := driverPod(t, "node: {securityContext: {runAsUser: 1000}}").Spec.Containers[0].SecurityContext
 	if want := (&corev1.SecurityContext{RunAsUser: new(int64(1000))}); !reflect.DeepEqual(got, want) {

@@ -70,14 +70,16 @@ func (c *cluster) doctorThroughExec(t *testing.T) {
 	driver := c.WaitForDriver(t)
 	doctor := []string{"fabricwire", "doctor", "--expect=max", "--output=json"}
 	sound, err := c.Exec(t, driver, lab.DriverContainer, doctor...)
-	parseOutcome(t, sound).expect(t, "", unsimulated...)
+	parseOutcome(t, sound).expect(t, "", append(unsimulated, "cloud-init-output.log is not there")...)
 	testkit.Must(t, err)
 
 	// Only the driver's capability opens this log.
 	const log = "/var/log/cloud-init-output.log"
 	testkit.Must(t, os.WriteFile(log, []byte("+ TOKEN=hunter2\nNo space left on device\nError: failed to install EFA packages, exiting\n"), 0o600))
-	testkit.Must(t, os.Chmod(log, 0o600))
-	t.Cleanup(func() { testkit.Must(t, os.Truncate(log, 0)) })
+	t.Cleanup(func() { testkit.Must(t, os.Remove(log)) })
+	// Only a new pod copies it.
+	c.DeletePods(t, driver)
+	driver = c.WaitForDriver(t)
 	spec := filepath.Join(lab.CDIDir, "standalone.json")
 	testkit.Must(t, os.WriteFile(spec, []byte(`{"cdiVersion":"0.5.0","kind":"fabricwire.io/device","devices":[{"name":"all","containerEdits":{"deviceNodes":[{"path":"/dev/infiniband/uverbs99"}]}}]}`), 0o600))
 	t.Cleanup(func() { testkit.Must(t, os.Remove(spec)) })

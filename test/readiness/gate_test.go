@@ -1,11 +1,13 @@
 package readiness
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,8 +42,13 @@ func (c cluster) pluginCannotStart(t *testing.T) {
 	}
 }
 
-const installerLog = `= Starting Amazon Elastic Fabric Adapter Installation Script =
-	installing package efa-2.1.1-1.amzn2.x86_64 needs 7MB on the / filesystem
+const (
+	cloudInitLog     = "/var/log/cloud-init-output.log"
+	secret           = "hunter2"
+	installerStarted = "+ export TOKEN=" + secret + "\n= Starting Amazon Elastic Fabric Adapter Installation Script =\n"
+)
+
+const installerLog = installerStarted + `	installing package efa-2.1.1-1.amzn2.x86_64 needs 7MB on the / filesystem
   At least 7MB more space needed on the / filesystem.
 Error: failed to install EFA packages, exiting
 `
@@ -50,13 +57,24 @@ func (c cluster) installerFailed(t *testing.T) {
 	// No count is known for this type, so max must come from the functions on the bus.
 	c.Kubectl(t, "label", "--overwrite", "node", lab.NodeName, corev1.LabelInstanceTypeStable+"=p99.48xlarge")
 	defer c.Kubectl(t, "label", "--overwrite", "node", lab.NodeName, corev1.LabelInstanceTypeStable+"="+machine)
-	testkit.Must(t, os.WriteFile("/var/log/cloud-init-output.log", []byte(installerLog), 0o640))
+	if _, err := os.Stat(cloudInitLog); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the earlier plugin pods have made %s on a host that lacked it (%v)", cloudInitLog, err)
+	}
+	testkit.Must(t, os.WriteFile(cloudInitLog, []byte(installerStarted), 0o600))
 	for _, nic := range nics(t) {
 		testkit.Must(t, simulate.Remove(lab.HardwareRoot, nic),
 			os.Remove(filepath.Join(lab.HardwareRoot, "sys/bus/pci/devices", nic.Address, "driver")))
 	}
 	// This securityContext is the one under which other plugins cannot start.
-	c.Install(t, values, "node: {securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, runAsUser: 1000}}")
+	testkit.Must(t, c.Helm(t, []string{values, "node: {securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, runAsUser: 1000}}"}))
+	// The installer fails only once the pod is there.
+	c.WaitForLine(t, func() string {
+		testkit.Must(t, os.Chtimes(cloudInitLog, time.Time{}, time.Now()))
+		log, _ := c.Try(t, "", "sh", "-c", "cat /var/log/pods/"+lab.DriverNamespace+"_*/views/*.log")
+		return log
+	}, "waiting for the EFA installer")
+	testkit.Must(t, os.WriteFile(cloudInitLog, []byte(installerLog), 0o600))
+	c.checkDriverSeesNoSecret(t)
 	cause := []string{"efa-installer-failed", "the disk was full", "driver-not-bound"}
 	c.waitNotReady(t, lab.NodeName, "EFAInstallerFailed", cause...)
 
@@ -98,6 +116,16 @@ func (c cluster) installerFailed(t *testing.T) {
 		return contains(fmt.Sprintf("%s %d %q %s.", row.State, *row.Allocated, row.Cause, condition(c.node(t, lab.NodeName)).Message),
 			`Ready 4 "" 4 healthy devices, 4 expected.`)
 	})
+}
+
+// checkDriverSeesNoSecret looks through the driver's own root.
+func (c cluster) checkDriverSeesNoSecret(t *testing.T) {
+	host := fmt.Sprintf("/proc/%v/root/host", c.PID(t, c.WaitForDriver(t), lab.DriverContainer))
+	seen := c.Command(t, "find", host+"/etc", host+"/var", "-type", "f", "-printf", "%P\\n", "-exec", "cat", "{}", ";")
+	testkit.Must(t, contains(seen, "containerd/config.toml", "failed to install EFA"))
+	if strings.Contains(seen, secret) || strings.Contains(seen, "passwd") {
+		t.Errorf("the driver sees:\n%s", seen)
+	}
 }
 
 // startStrayPlugin runs a plugin whose kubelet directory no kubelet uses, and returns the check for it.

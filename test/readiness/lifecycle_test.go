@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -127,6 +128,9 @@ func (c cluster) applyKustomization(t *testing.T) {
 func (c cluster) kustomized(t *testing.T) {
 	const namespace, name = "infra", "our-" + controller
 	c.Kubectl(t, "taint", "node", lab.NodeName, gateTaint+":NoSchedule")
+	// The defaults must also install where /etc is read-only and has no directory for containerd.
+	dir := filepath.Dir(lab.ContainerdConfig)
+	testkit.Must(t, os.RemoveAll(dir), unix.Mount("", "/etc", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	c.applyKustomization(t)
 	c.waitOpen(t, lab.NodeName)
 	if nodes := c.View(t, c.job(t, c.Namespace(t), "job", 2), "main").Nodes; len(nodes) != 2 {

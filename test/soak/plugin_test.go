@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ import (
 
 // plugin returns the driver's container, if just one runs.
 func (n *node) plugin() (container, error) {
-	running := n.census.running(lab.DriverNamespace, "")
+	running := slices.DeleteFunc(n.census.running(lab.DriverNamespace, ""), func(c container) bool { return c.name != lab.DriverContainer })
 	if len(running) != 1 {
 		return container{}, fmt.Errorf("%d plugins run", len(running))
 	}

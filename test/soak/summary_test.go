@@ -18,9 +18,9 @@ const labLogs = "/var/log/lab"
 
 // keepLog saves a plugin's log from the kubelet, which deletes all but the last two.
 func keepLog(plugin container) {
-	logs, _ := filepath.Glob("/var/log/pods/" + lab.DriverNamespace + "_" + plugin.pod + "_*/*/*.log")
+	logs, _ := filepath.Glob("/var/log/pods/" + lab.DriverNamespace + "_" + plugin.pod + "_*/" + lab.DriverContainer + "/*.log")
 	for _, log := range logs {
-		_ = os.Link(log, filepath.Join(labLogs, "plugin-"+filepath.Base(log)))
+		_ = os.Link(log, filepath.Join(labLogs, plugin.pod+"-"+filepath.Base(log)))
 	}
 }
 

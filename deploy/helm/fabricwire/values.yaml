@@ -59,13 +59,15 @@ paths:
   # The node's device nodes.
   dev: /dev
 
-# Read-only views of the node, through which the driver names a failed EFA installer and doctor checks the runtime.
-# They can hold secrets; see docs/troubleshooting.md. The kubelet makes an empty one where a node lacks it.
+# An init container reads the node's /etc and /var/log, and leaves the driver a copy of the runtime's settings and of the
+# EFA installer's messages, without secrets.
 hostViews:
   enabled: true
-  files: [/var/log/cloud-init-output.log]
-  # For CRI-O, put /etc/crio in the place of /etc/containerd.
-  directories: [/etc/containerd]
+  # More files for it to see. One that ends in .toml is copied for doctor's --runtime-config.
+  files: []
+  # More directories for it to see, such as k3s's /var/lib/rancher/k3s/agent/etc/containerd. The kubelet makes what these
+  # two lists name outside /etc and /var/log, where a node lacks it.
+  directories: []
 
 monitoring:
   # A PodMonitor for the driver's pods. It needs the Prometheus Operator.

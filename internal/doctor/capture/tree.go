@@ -63,6 +63,10 @@ func (t Tree) saveDir(dir string) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
+	return t.write(root)
+}
+
+func (t Tree) write(root *os.Root) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		switch e := t[name]; {
 		case e.dir:

@@ -57,6 +57,21 @@ nri: {{ dir . | quote }}
 {{- end }}
 {{- end -}}
 
+{{/* Host paths that the init container reads. Every node has the first two, so the kubelet makes nothing for them. */}}
+{{- define "fabricwire.hostViews" -}}
+{{- if .Values.hostViews.enabled }}
+- {path: /etc, type: Directory}
+- {path: /var/log, type: Directory}
+{{- range $type, $paths := dict "FileOrCreate" .Values.hostViews.files "DirectoryOrCreate" .Values.hostViews.directories }}
+{{- range $paths }}
+{{- if not (regexMatch "^/(etc|var/log)(/|$)" (clean .)) }}
+- {path: {{ clean . | quote }}, type: {{ $type }}}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/*
 A policy knows its subject by a verb in the subject's ClusterRole that allows nothing. That holds wherever the rights go, as when
 kustomize moves or renames the service account, which it does not do inside an expression.

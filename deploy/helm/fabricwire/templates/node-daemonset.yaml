@@ -3,11 +3,7 @@
 {{- end }}
 {{- $node := .Values.node }}
 {{- $directories := include "fabricwire.hostDirectories" . | fromYaml }}
-{{- $views := list }}
-{{- if .Values.hostViews.enabled }}
-{{- range .Values.hostViews.files }}{{ $views = append $views (dict "path" (clean .) "type" "FileOrCreate") }}{{ end }}
-{{- range .Values.hostViews.directories }}{{ $views = append $views (dict "path" (clean .) "type" "DirectoryOrCreate") }}{{ end }}
-{{- end }}
+{{- $views := include "fabricwire.hostViews" . | fromYamlArray }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -39,6 +35,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
+        kubectl.kubernetes.io/default-container: node
         checksum/mount-profiles: {{ toJson .Values.mountProfiles | sha256sum | quote }}
         {{- with $node.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -77,6 +74,35 @@ spec:
         seLinuxOptions:
           type: {{ quote . }}
         {{- end }}
+      {{- if $views }}
+      # Logs and configuration hold secrets, so only this container sees them. It leaves a redacted copy for the driver.
+      initContainers:
+        - name: views
+          image: {{ include "fabricwire.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - copy-views
+            - --root=/host
+            {{- range .Values.hostViews.files }}
+            {{- if hasSuffix ".toml" . }}
+            - {{ printf "--runtime-config=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            - /views
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $node.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            {{- include "fabricwire.nodeSecurityContext" . | nindent 12 }}
+          volumeMounts:
+            - {name: views, mountPath: /views}
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
+            {{- range $i, $view := $views }}
+            - {name: view-{{ $i }}, mountPath: {{ printf "/host%s" $view.path | quote }}, readOnly: true, recursiveReadOnly: IfPossible}
+            {{- end }}
+      {{- end }}
       containers:
         - name: node
           image: {{ include "fabricwire.image" . | quote }}
@@ -142,6 +168,10 @@ spec:
           securityContext:
             {{- include "fabricwire.nodeSecurityContext" . | nindent 12 }}
           volumeMounts:
+            {{- if $views }}
+            # Writable, since the runtime makes the mount points below in it.
+            - {name: views, mountPath: /host}
+            {{- end }}
             # readOnly alone would leave the mounts below these writable, such as the host's cgroups and /dev/shm.
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
@@ -152,9 +182,6 @@ spec:
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, readOnly: true}
             {{- range $name, $path := $directories }}
             - {name: {{ $name }}, mountPath: {{ quote $path }}}
-            {{- end }}
-            {{- range $i, $view := $views }}
-            - {name: view-{{ $i }}, mountPath: {{ printf "/host%s" $view.path | quote }}, readOnly: true, recursiveReadOnly: IfPossible}
             {{- end }}
       volumes:
         - name: sys
@@ -171,6 +198,11 @@ spec:
         {{- range $name, $path := $directories }}
         - name: {{ $name }}
           hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if $views }}
+        # In memory, so that a full disk does not keep the driver from starting.
+        - name: views
+          emptyDir: {medium: Memory}
         {{- end }}
         {{- range $i, $view := $views }}
         - name: view-{{ $i }}

@@ -9,7 +9,7 @@ metadata:
 users:
   - system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}
 allowHostDirVolumePlugin: true
-volumes: [configMap, hostPath, projected]
+volumes: [configMap, emptyDir, hostPath, projected]
 allowedCapabilities: [DAC_OVERRIDE]
 allowHostIPC: false
 allowHostNetwork: false
