@@ -62,7 +62,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /healthz", probe.Handler(plugin.Live))
 	routes.Handle("GET /readyz", probe.Handler(func(context.Context) error { return plugin.Ready() }))
-	routes.Handle("GET /metrics", plugin.Metrics())
+	routes.Handle("GET /metrics", plugin.Metrics(probe.HasToken(f.tokenFile)))
 	if err = probe.Serve(ctx, f.listen, routes); err != nil {
 		stop()
 	}

@@ -43,6 +43,7 @@ type nodeFlags struct {
 	inject           *choice
 	classConfigs     []string
 	profiles, listen string
+	tokenFile        string
 }
 
 func (f *nodeFlags) register(flags *pflag.FlagSet) {
@@ -67,6 +68,7 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
 	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz, /readyz and /metrics, such as :9464")
+	flags.StringVar(&f.tokenFile, "metrics-token-file", "", "`file` with the bearer token of the scrapes to which /metrics names pods and claims")
 }
 
 // settle checks the flags, and opens what they name.

@@ -36,6 +36,8 @@ tests:
       - {series: 'fabricwire_ready{node="good"}', values: 1+0x20 0 0 1+0x10}
       - {series: 'fabricwire_nri_connected{node="bad"}', values: 0+0x30}
       - {series: 'fabricwire_nri_connected{node="good"}', values: 1+0x20 0 0 1+0x10}
+      - {series: 'fabricwire_holders_named{node="bad"}', values: 0+0x30}
+      - {series: 'fabricwire_holders_named{node="good"}', values: 1+0x20 0 0 1+0x10}
       - {series: 'fabricwire_prepare_errors_total{node="bad"}', values: 0+1x30}
       - {series: 'fabricwire_nri_errors_total{node="bad"}', values: 0+0x30}
       - {series: 'fabricwire_prepare_errors_total{node="good"}', values: 0+0x18 1+0x12}
@@ -61,6 +63,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: bad}
             exp_annotations: {summary: 'Containers that start on bad keep a low memlock limit: run fabricwire doctor there.'}
+      - alertname: FabricwireHoldersUnnamed
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: info, node: bad}
+            exp_annotations: {summary: 'The scrapes of bad lack the token, so no metric or alert names a pod: see docs/metrics.md.'}
       - alertname: FabricwireNRISlow
         eval_time: 22m
         exp_alerts:

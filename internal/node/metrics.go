@@ -12,7 +12,8 @@ import (
 const holdersTimeout = 3 * time.Second
 
 // Metrics returns a handler that serves the plugin's Prometheus metrics. A card that is only kept from one API is healthy.
-func (p *Plugin) Metrics() http.Handler {
+// Only a trusted request learns the holders' names.
+func (p *Plugin) Metrics(trusted func(*http.Request) bool) http.Handler {
 	return metrics.Handler(p.env.Host, func() metrics.Reading {
 		reading := metrics.Reading{Holders: map[string][]metrics.Holder{}, Ready: p.Ready() == nil}
 		for _, d := range p.env.State().Devices {
@@ -33,5 +34,5 @@ func (p *Plugin) Metrics() http.Handler {
 			reading.NRIConnected = new(p.env.Runtime.Err() == nil)
 		}
 		return reading
-	})
+	}, trusted)
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
@@ -85,7 +86,7 @@ func TestBothProcessesOfAnUpdateFollowTheLedgerAndCountEachCardOnce(t *testing.T
 	testkit.Must(t, one.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit([]string{card}, time.Now()) }))
 	await("the class to serve limits", true)
 	scrape := httptest.NewRecorder()
-	other.Metrics().ServeHTTP(scrape, httptest.NewRequest("GET", "/metrics", nil))
+	other.Metrics(func(*http.Request) bool { return true }).ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	if want := `fabricwire_devices{state="unhealthy",type="efa"} 0`; !strings.Contains(scrape.Body.String(), want) {
 		t.Errorf("the metrics lack %s", want)
 	}

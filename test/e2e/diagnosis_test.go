@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -26,7 +27,7 @@ import (
 
 // diagnosis runs doctor, capture, check and the metrics as a user would.
 func (c *cluster) diagnosis(t *testing.T) {
-	t.Run("a scrape names the holder", c.scrapeNamesHolder)
+	t.Run("only a scrape with the token names the holder", c.scrapeNamesHolder)
 	t.Run("doctor through exec, and its capture", c.doctorThroughExec)
 	t.Run("doctor under kubectl debug", c.doctorUnderDebug)
 	t.Run("check", c.checkInPods)
@@ -138,10 +139,35 @@ func (c *cluster) doctorUnderDebug(t *testing.T) {
 	}
 }
 
-func (c *cluster) scrape(t *testing.T, driver *corev1.Pod) string {
+// installPodMonitor applies the documented file, and returns the token that Prometheus would take from it.
+func (c *cluster) installPodMonitor(t *testing.T) (token string) {
+	t.Helper()
+	manifest, err := os.ReadFile(filepath.Join(c.Kit.Repository, "deploy/monitoring/podmonitor.yaml"))
+	testkit.Must(t, err)
+	// The lab has no Prometheus Operator, and so cannot store the last object.
+	credentials, monitor, _ := strings.Cut(string(manifest), "---\napiVersion: monitoring.coreos.com")
+	c.Apply(t, "", credentials)
+	named := regexp.MustCompile(`credentials: \{name: (\S+), key: (\S+)\}`).FindStringSubmatch(monitor)
+	c.WaitFor(t, "Kubernetes to fill the Secret", func() error {
+		secret, err := c.Client.CoreV1().Secrets(lab.DriverNamespace).Get(t.Context(), named[1], metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if token = string(secret.Data[named[2]]); token == "" {
+			return errors.New("it has no token")
+		}
+		return nil
+	})
+	return token
+}
+
+func (c *cluster) scrape(t *testing.T, driver *corev1.Pod, token string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+driver.Status.PodIP+":9464/metrics", nil)
 	testkit.Must(t, err)
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
 	testkit.Must(t, err)
 	defer response.Body.Close()
@@ -150,10 +176,10 @@ func (c *cluster) scrape(t *testing.T, driver *corev1.Pod) string {
 	return string(page)
 }
 
-func (c *cluster) waitForMetrics(t *testing.T, driver *corev1.Pod, patterns ...string) {
+func (c *cluster) waitForMetrics(t *testing.T, driver *corev1.Pod, token string, patterns ...string) {
 	t.Helper()
 	c.WaitFor(t, "the metrics", func() error {
-		page := c.scrape(t, driver)
+		page := c.scrape(t, driver, token)
 		for _, pattern := range patterns {
 			if !regexp.MustCompile(`(?m)^fabricwire_` + pattern + `$`).MatchString(page) {
 				name, _, _ := strings.Cut(strings.Fields(pattern)[0], "{")
@@ -166,20 +192,29 @@ func (c *cluster) waitForMetrics(t *testing.T, driver *corev1.Pod, patterns ...s
 
 func (c *cluster) scrapeNamesHolder(t *testing.T) {
 	ns, nic, driver := c.Namespace(t), c.machine.NICs[16], c.WaitForDriver(t)
+	token := c.installPodMonitor(t)
+	// Any change to the pod brings forward the kubelet's next look at its Secrets.
+	c.Kubectl(t, "annotate", "pod", driver.Name, "--namespace", driver.Namespace, "example.com/changed=true")
 	testkit.Must(t, os.WriteFile(filepath.Join(lab.HardwareRoot, nic.SysPath(), "ports/1/hw_counters/tx_bytes"), []byte("4242\n"), 0o644))
 	sent := func(namespace, pod string) string {
 		return fmt.Sprintf(`port_transmit_bytes_total{device=%q,holder_namespace=%q,holder_pod=%q,port="1",type="efa"} 4242`, deviceName(nic), namespace, pod)
 	}
 	first, second, refused := c.hold(t, ns, "first", 1, at(nic)), lab.Pod(ns, "second", "first"), lab.Pod(ns, "refused", "refused")
 	c.Create(t, lab.Configure(efas(ns, "refused", 1, "!("+at(nic)+")"), `"memlock": "lots"`), refused)
-	c.waitForMetrics(t, driver, sent(ns, "first"), "ready 1", "nri_connected 1", `devices{state="allocated",type="efa"} 1`,
+	c.waitForMetrics(t, driver, token, sent(ns, "first"), "ready 1", "nri_connected 1", `devices{state="allocated",type="efa"} 1`,
 		`prepare_duration_seconds_count [1-9]\d*`, `prepare_errors_total [1-9]\d*`, `nri_duration_seconds_count [1-9]\d*`)
+	for _, other := range []string{"", "of-another-service"} {
+		c.waitForMetrics(t, driver, other, sent("", ""), "holders_named 0", `devices{state="allocated",type="efa"} 1`)
+		if page := c.scrape(t, driver, other); strings.Contains(page, ns) || strings.Contains(page, `"first"`) {
+			t.Errorf("a scrape with the token %q learns the holder:\n%s", other, page)
+		}
+	}
 
 	// The kubelet does not prepare a claim again for a pod that joins it.
 	c.Create(t, second)
-	c.waitForMetrics(t, driver, sent("", ""), `device_holder{claim="first",.*holder_pod="first".* 1`, `device_holder{claim="first",.*holder_pod="second".* 1`)
+	c.waitForMetrics(t, driver, token, sent("", ""), `device_holder{claim="first",.*holder_pod="first".* 1`, `device_holder{claim="first",.*holder_pod="second".* 1`)
 	c.DeletePods(t, first, refused)
-	c.waitForMetrics(t, driver, sent(ns, "second"))
+	c.waitForMetrics(t, driver, token, sent(ns, "second"))
 	c.DeletePods(t, second)
-	c.waitForMetrics(t, driver, sent("", ""), `devices{state="allocated",type="efa"} 0`, `unprepare_duration_seconds_count [1-9]\d*`)
+	c.waitForMetrics(t, driver, token, sent("", ""), `devices{state="allocated",type="efa"} 0`, `unprepare_duration_seconds_count [1-9]\d*`)
 }

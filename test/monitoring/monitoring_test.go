@@ -94,24 +94,35 @@ func TestTheChartShipsTheSameFiles(t *testing.T) {
 		"--set=image.repository=lab.invalid/fabricwire", "--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.release=stack")
 	type object struct {
 		Kind     string
-		Metadata struct{ Labels map[string]string }
-		Spec     map[string]any
-		Data     map[string]string
+		Type     string
+		Metadata struct {
+			Name                string
+			Labels, Annotations map[string]string
+		}
+		Spec map[string]any
+		Data map[string]string
 	}
 	objects := map[string]object{}
 	for document := range strings.SplitSeq(rendered, "\n---\n") {
 		var o object
 		testkit.Must(t, yaml.Unmarshal([]byte(document), &o))
 		objects[o.Kind] = o
-		if o.Metadata.Labels["release"] != "stack" {
+		if selected := o.Kind != "Secret" && o.Kind != "ServiceAccount"; selected && o.Metadata.Labels["release"] != "stack" {
 			t.Errorf("the %s lacks monitoring.labels", o.Kind)
 		}
 	}
-	var monitor, rules object
-	testkit.Must(t, yaml.Unmarshal(read(t, dir+"podmonitor.yaml"), &monitor))
+	for document := range strings.SplitSeq(string(read(t, dir+"podmonitor.yaml")), "\n---\n") {
+		var plain object
+		testkit.Must(t, yaml.Unmarshal([]byte(document), &plain))
+		charted := objects[plain.Kind]
+		if charted.Metadata.Labels = nil; !reflect.DeepEqual(charted, plain) {
+			t.Errorf("the chart has %+v, and podmonitor.yaml %+v", charted, plain)
+		}
+	}
+	var rules object
 	testkit.Must(t, yaml.Unmarshal(read(t, dir+"alerts.yaml"), &rules.Spec))
-	if !reflect.DeepEqual(objects["PodMonitor"].Spec, monitor.Spec) || !reflect.DeepEqual(objects["PrometheusRule"].Spec, rules.Spec) {
-		t.Errorf("the chart's PodMonitor or rules differ from the files:\n%s", rendered)
+	if !reflect.DeepEqual(objects["PrometheusRule"].Spec, rules.Spec) {
+		t.Errorf("the chart's rules differ from the file:\n%s", rendered)
 	}
 	if m := objects["ConfigMap"]; m.Data["fabricwire.json"] != string(read(t, dir+"dashboard.json")) || m.Metadata.Labels["grafana_dashboard"] != "1" {
 		t.Errorf("the chart's dashboard is %+v", m)

@@ -70,7 +70,7 @@ hostViews:
   directories: []
 
 monitoring:
-  # A PodMonitor for the driver's pods. It needs the Prometheus Operator.
+  # A PodMonitor for the driver's pods, and the token with which it learns the holders' names. It needs the Prometheus Operator.
   podMonitor: {enabled: false, interval: 30s}
   # A PrometheusRule with the alerts. It needs the Prometheus Operator.
   alerts: {enabled: false}

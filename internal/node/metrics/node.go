@@ -36,6 +36,7 @@ type Holder struct{ Namespace, Pod, Claim string }
 var (
 	readyDesc   = prometheus.NewDesc("fabricwire_ready", "1 if the kubelet is connected and devices are published.", nil, nil)
 	nriDesc     = prometheus.NewDesc("fabricwire_nri_connected", "1 if the NRI plugin is connected to the container runtime; absent without NRI.", nil, nil)
+	namedDesc   = prometheus.NewDesc("fabricwire_holders_named", "1 if this scrape bore the token. Without it, the labels that name a pod or claim are empty.", nil, nil)
 	devicesDesc = prometheus.NewDesc("fabricwire_devices", "Devices by state: free, allocated or unhealthy. A held device that fails is unhealthy.", []string{"type", "state"}, nil)
 	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "1 for each device, with its names and place.", []string{"device", "type", "ib_name", "pci_address", "pcie_root"}, nil)
 	faultDesc   = prometheus.NewDesc("fabricwire_device_unhealthy", "1 for a device that is kept from new claims, with the code of its fault.", []string{"device", "type", "reason"}, nil)
@@ -49,10 +50,24 @@ type CounterSource interface {
 	Counters(d device.Device, want func(name string) bool) []device.Counter
 }
 
-// Handler serves the metrics of the node that state describes.
-func Handler(counters CounterSource, state func() Reading) http.Handler {
+// Handler serves the metrics of the node that state describes. Only a trusted request learns the holders' names.
+func Handler(counters CounterSource, state func() Reading, trusted func(*http.Request) bool) http.Handler {
+	reads := new(slow.Reads[[]device.Counter])
+	// Each has its own limit on requests in flight, so that strangers cannot use up the trusted scraper's.
+	named := page(&collector{state: state, source: counters, reads: reads, names: true})
+	anonymous := page(&collector{state: state, source: counters, reads: reads})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if trusted(r) {
+			named.ServeHTTP(w, r)
+		} else {
+			anonymous.ServeHTTP(w, r)
+		}
+	})
+}
+
+func page(node *collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(&collector{state: state, source: counters}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(node, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, call := range []Call{Prepare, Unprepare, NRI} {
 		registry.MustRegister(call.duration, call.errors)
 	}
@@ -62,11 +77,13 @@ func Handler(counters CounterSource, state func() Reading) http.Handler {
 type collector struct {
 	state  func() Reading
 	source CounterSource
-	reads  slow.Reads[[]device.Counter]
+	reads  *slow.Reads[[]device.Counter]
+	// names is true if the page may name holders.
+	names bool
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{readyDesc, nriDesc, devicesDesc, infoDesc, faultDesc, holderDesc, stalledDesc, rateDesc} {
+	for _, desc := range []*prometheus.Desc{readyDesc, nriDesc, namedDesc, devicesDesc, infoDesc, faultDesc, holderDesc, stalledDesc, rateDesc} {
 		out <- desc
 	}
 	for _, counter := range counterMetrics {
@@ -111,14 +128,19 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	if node.NRIConnected != nil {
 		out.flag(nriDesc, *node.NRIConnected)
 	}
+	out.flag(namedDesc, c.names)
 	out.totals(node)
 	for _, d := range node.Devices {
-		out.device(d, node.Holders[d.Name])
+		holders := node.Holders[d.Name]
+		if !c.names && len(holders) > 0 {
+			holders = []Holder{{}}
+		}
+		out.device(d, holders)
 		if r := readings[d.Name]; r != nil {
 			counters, done := r.Within(readTimeout)
 			out.flag(stalledDesc, !done, d.Name, string(d.Type))
 			if done {
-				out.counters(d.Device, node.Holders[d.Name], counters)
+				out.counters(d.Device, holders, counters)
 			}
 		}
 	}

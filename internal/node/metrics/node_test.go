@@ -38,7 +38,11 @@ func nodeOf(t testing.TB, name string, values map[string]string) (*device.Host, 
 }
 
 func scraper(source CounterSource, node Reading) func() string {
-	handler := Handler(source, func() Reading { return node })
+	return scraperIf(true, source, node)
+}
+
+func scraperIf(trusted bool, source CounterSource, node Reading) func() string {
+	handler := Handler(source, func() Reading { return node }, func(*http.Request) bool { return trusted })
 	return func() string {
 		response := httptest.NewRecorder()
 		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
@@ -73,7 +77,22 @@ func TestCountersNameTheirOneHolder(t *testing.T) {
 		`devices{state="allocated",type="efa"} 2`, `devices{state="free",type="efa"} 1`, `devices{state="unhealthy",type="efa"} 1`,
 		`device_unhealthy{device="pci-0000-a0-1b-0",reason="device-flapping",type="efa"} 1`,
 		`port_rate_bytes_per_second{device="pci-0000-10-1b-0",port="1",type="efa"} 1.25e+10`,
-		"ready 1")
+		"ready 1", "holders_named 1")
+}
+
+func TestAStrangerGetsTheFiguresAndNoName(t *testing.T) {
+	_, node := nodeOf(t, "p4d.24xlarge", nil)
+	node.Holders = map[string][]Holder{
+		"pci-0000-10-1b-0": {{"tenant-ns", "tenant-a", "tenant-claim"}},
+		"pci-0000-20-1b-0": {{"tenant-ns", "tenant-a", ""}, {"tenant-ns", "tenant-b", ""}},
+	}
+	page := scraperIf(false, everyCounter{}, node)()
+	if strings.Contains(page, "tenant") {
+		t.Error("the page names a holder")
+	}
+	wantLines(t, page, "holders_named 0", `devices{state="allocated",type="efa"} 2`,
+		`device_holder{claim="",device="pci-0000-20-1b-0",holder_namespace="",holder_pod="",type="efa"} 1`,
+		`port_transmit_bytes_total{device="pci-0000-10-1b-0",holder_namespace="",holder_pod="",port="1",type="efa"} 0`)
 }
 
 func TestInfiniBandCountsWordsAndMayLackCounters(t *testing.T) {

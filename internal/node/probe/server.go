@@ -1,4 +1,4 @@
-// Package probe serves the kubelet's liveness and readiness probes over HTTP.
+// Package probe serves the kubelet's liveness and readiness probes over HTTP, and tells which scrapes have credentials.
 package probe
 
 import (

@@ -37,6 +37,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Containers that start on {{ $labels.node }} keep a low memlock limit: run fabricwire doctor there.'
+      - alert: FabricwireHoldersUnnamed
+        expr: max by (node) (fabricwire_holders_named) == 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: 'The scrapes of {{ $labels.node }} lack the token, so no metric or alert names a pod: see docs/metrics.md.'
       - alert: FabricwireNRISlow
         expr: histogram_quantile(0.99, sum by (node, le) (rate(fabricwire_nri_duration_seconds_bucket[10m]))) > 1
         for: 15m

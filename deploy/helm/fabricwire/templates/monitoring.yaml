@@ -8,6 +8,28 @@ labels:
   {{- end }}
 {{- end }}
 {{- if .Values.monitoring.podMonitor.enabled }}
+{{- $token := printf "%s-metrics" (include "fabricwire.fullname" .) }}
+---
+# This account has no rights. It only makes Kubernetes fill the Secret, so that the chart renders the same each time.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $token }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fabricwire.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: {{ $token }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fabricwire.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $token }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -21,6 +43,8 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: {{ .Values.monitoring.podMonitor.interval }}
+      authorization:
+        credentials: {name: {{ $token }}, key: token}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}

@@ -111,6 +111,7 @@ spec:
             - node
             - --memlock={{ include "fabricwire.memlock" .Values.memlock }}
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            - --metrics-token-file=/etc/fabricwire-metrics/token
             {{- if gt (int .Values.shares) 1 }}
             - --shares={{ int .Values.shares }}
             {{- end }}
@@ -177,6 +178,7 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/fabricwire-metrics, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
             - {name: device-plugins, mountPath: {{ clean .Values.paths.devicePlugins | quote }}}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.paths.kubelet | clean | quote }}, readOnly: true}
@@ -190,6 +192,9 @@ spec:
           hostPath: {path: {{ quote .Values.paths.dev }}, type: Directory}
         - name: config
           configMap: {name: {{ include "fabricwire.fullname" . }}-node}
+        # Without this Secret, /metrics names no pod to anyone.
+        - name: metrics-token
+          secret: {secretName: {{ include "fabricwire.fullname" . }}-metrics, optional: true}
         - name: device-plugins
           hostPath: {path: {{ clean .Values.paths.devicePlugins | quote }}, type: DirectoryOrCreate}
         # The directory, since the kubelet replaces its socket at each start.

@@ -9,7 +9,7 @@ metadata:
 users:
   - system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}
 allowHostDirVolumePlugin: true
-volumes: [configMap, emptyDir, hostPath, projected]
+volumes: [configMap, emptyDir, hostPath, projected, secret]
 allowedCapabilities: [DAC_OVERRIDE]
 allowHostIPC: false
 allowHostNetwork: false
