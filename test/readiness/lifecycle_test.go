@@ -82,6 +82,12 @@ func (c cluster) uninstall(t *testing.T) {
 	if condition(c.node(t, lab.NodeName)).Status != corev1.ConditionTrue {
 		t.Fatal("the condition was removed although a controller is installed")
 	}
+	c.Install(t, values, "controller: {enabled: false}")
+	if left := condition(c.node(t, lab.NodeName)); left.Type != "" {
+		t.Errorf("with the controller turned off, the node has %v", left)
+	}
+	c.Install(t, values)
+	c.waitOpen(t, lab.NodeName)
 	c.Command(t, "helm", "uninstall", lab.Release, "--namespace", lab.DriverNamespace)
 	c.WaitFor(t, "the release's objects to go", func() error {
 		if left := c.Kubectl(t, "get", "clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,jobs,pods", "--all-namespaces",

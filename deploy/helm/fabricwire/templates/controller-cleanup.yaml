@@ -1,8 +1,10 @@
 {{- $controller := .Values.controller }}
-{{- if $controller.enabled }}
+{{- $turnedOff := and (not $controller.enabled) .Release.IsUpgrade
+  (lookup "apps/v1" "Deployment" .Release.Namespace (printf "%s-controller" (include "fabricwire.fullname" .))) }}
+{{- if or $controller.enabled $turnedOff }}
 {{- /* The controller cannot do this as it stops: its rights are deleted together with it. */}}
 {{- $name := printf "%s-cleanup" (include "fabricwire.fullname" .) }}
-{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $hook := dict "helm.sh/hook" (ternary "post-delete" "post-upgrade" $controller.enabled) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $clusterWide := dict "name" $name "labels" (include "fabricwire.labels" . | fromYaml) "annotations" $hook }}
 {{- $namespaced := merge (dict "namespace" .Release.Namespace) $clusterWide }}
 apiVersion: v1
