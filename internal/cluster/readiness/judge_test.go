@@ -72,6 +72,9 @@ func TestJudge(t *testing.T) {
 		{"another plugin's resource beside our slice", Facts{Node: NodeSummary{UID: "new", Capacity: 4, Allocatable: 4}, Slices: devices(0), Plugins: readyUnder(api.DRA)}, NoDevices, "", false},
 		{"the node waits for its CNI", Facts{Node: NodeSummary{Taints: gate, Down: "cni plugin not initialized"}}, NodeNotReady, "let the CNI's pods tolerate", false},
 		{"starting", Facts{Node: one, Plugins: []Plugin{{Name: "p"}}}, PluginStarting, "", true},
+		{"its init container runs", Facts{Node: one, Plugins: []Plugin{PluginOf(&corev1.Pod{Status: corev1.PodStatus{InitContainerStatuses: []corev1.ContainerStatus{{
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}},
+		}}}})}}, PluginStarting, "has not started yet", true},
 		{"stuck on a volume", Facts{Node: one, Plugins: []Plugin{{Name: "p", UID: "warned"}}}, PluginFailing, "the newer warning", false},
 		{"a bad new pod beside a good old one", Facts{Node: four, Slices: devices(3), Plugins: append([]Plugin{{Name: "a", Trouble: "x"}}, running...)}, TooFewDevices, "", false},
 		{"no DaemonSet", Facts{Node: one}, PluginMissing, "install", true},

@@ -24,7 +24,7 @@ import (
 type Plugin struct {
 	Node, Namespace, Name string
 	UID                   types.UID
-	// Started is when the running container started, by the node's clock.
+	// Started is when the running container started, by the node's clock. An init container does not count.
 	Started time.Time
 	// Trouble is why the pod does not run, in the words of whoever refused it.
 	Trouble string
@@ -49,12 +49,14 @@ func PluginOf(pod *corev1.Pod) Plugin {
 		p.Trouble = quote(pod.Status.Message)
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if c.State.Running != nil {
-			p.Started = c.State.Running.StartedAt.Time
-		}
 		p.Trouble = cmp.Or(p.Trouble, containerTrouble(c))
 	}
 	statuses := pod.Status.ContainerStatuses
+	for _, c := range statuses {
+		if c.State.Running != nil {
+			p.Started = c.State.Running.StartedAt.Time
+		}
+	}
 	p.Ready = len(statuses) > 0 && !slices.ContainsFunc(statuses, func(c corev1.ContainerStatus) bool { return !c.Ready })
 	for _, c := range pod.Spec.Containers {
 		for _, variable := range c.Env {
