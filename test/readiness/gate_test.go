@@ -121,7 +121,8 @@ func (c cluster) installerFailed(t *testing.T) {
 // checkDriverSeesNoSecret looks through the driver's own root.
 func (c cluster) checkDriverSeesNoSecret(t *testing.T) {
 	host := fmt.Sprintf("/proc/%v/root/host", c.PID(t, c.WaitForDriver(t), lab.DriverContainer))
-	seen := c.Command(t, "find", host+"/etc", host+"/var", "-type", "f", "-printf", "%P\\n", "-exec", "cat", "{}", ";")
+	testkit.Must(t, os.WriteFile("/dev/shm/segment", []byte(secret), 0o600))
+	seen := c.Command(t, "find", host+"/etc", host+"/var", host+"/dev/shm", "-type", "f", "-printf", "%P\\n", "-exec", "cat", "{}", ";")
 	testkit.Must(t, contains(seen, "containerd/config.toml", "failed to install EFA"))
 	if strings.Contains(seen, secret) || strings.Contains(seen, "passwd") {
 		t.Errorf("the driver sees:\n%s", seen)

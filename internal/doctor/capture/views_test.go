@@ -25,11 +25,13 @@ const (
 func hostWithSecrets() fstest.MapFS {
 	host := fstest.MapFS{"etc/containerd/config.toml": {Data: []byte("/etc/static/containerd.toml"), Mode: fs.ModeSymlink}}
 	for name, content := range map[string]string{
-		cloudInitLog:                     "+ TOKEN=hunter2\nNo space left on device\nError: failed to install EFA packages, exiting\n",
-		"var/log/pods/hunter2/0.log":     "hunter2",
-		"etc/shadow":                     "root:hunter2:1",
-		"etc/static/containerd.toml":     "version = 3\nimports = ['/etc/containerd/conf.d/*.toml']\npassword = 'hunter2'\n",
-		"etc/containerd/conf.d/cdi.toml": "[plugins.'io.containerd.cri.v1.runtime']\nenable_cdi = false\n",
+		cloudInitLog:                 "+ TOKEN=hunter2\nNo space left on device\nError: failed to install EFA packages, exiting\n",
+		"var/log/pods/hunter2/0.log": "hunter2",
+		"etc/shadow":                 "root:hunter2:1",
+		"etc/static/containerd.toml": "version = 3\nimports = ['/etc/containerd/conf.d/*.toml']\npassword = 'hunter2'\n",
+		"etc/containerd/conf.d/cdi.toml": "[plugins.'io.containerd.cri.v1.runtime']\nenable_cdi = false\n" +
+			"containerd.runtimes.runc.base_runtime_spec = '/etc/containerd/base.json'\n",
+		"etc/containerd/base.json":       `{"process": {"env": ["TOKEN=hunter2"], "rlimits": [{"type": "RLIMIT_MEMLOCK", "soft": 65536, "hard": 65536}]}}`,
 		"etc/containerd/certs.d/key.pem": "hunter2",
 		"etc/crio/crio.conf.d/10-nri":    "[crio.nri]\nenable_nri = false\n",
 		"etc/own/main.toml":              "imports = ['hunter2'\n",

@@ -4,6 +4,8 @@
 {{- $node := .Values.node }}
 {{- $directories := include "fabricwire.hostDirectories" . | fromYaml }}
 {{- $views := include "fabricwire.hostViews" . | fromYamlArray }}
+{{- /* A mount point cannot be made in a read-only volume, and only a real /dev is sure to have this one. */}}
+{{- $hidesShm := eq (clean .Values.paths.dev) "/dev" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -173,10 +175,13 @@ spec:
             # Writable, since the runtime makes the mount points below in it.
             - {name: views, mountPath: /host}
             {{- end }}
-            # readOnly alone would leave the mounts below these writable, such as the host's cgroups and /dev/shm.
+            # readOnly alone would leave the mounts below these writable, such as the host's cgroups.
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
+            {{- if $hidesShm }}
+            - {name: empty, mountPath: /host/dev/shm, readOnly: true}
+            {{- end }}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             - {name: metrics-token, mountPath: /etc/fabricwire-metrics, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
@@ -190,6 +195,11 @@ spec:
           hostPath: {path: {{ quote .Values.paths.sys }}, type: Directory}
         - name: dev
           hostPath: {path: {{ quote .Values.paths.dev }}, type: Directory}
+        {{- if $hidesShm }}
+        # Covers the shared memory of the host's processes.
+        - name: empty
+          emptyDir: {medium: Memory}
+        {{- end }}
         - name: config
           configMap: {name: {{ include "fabricwire.fullname" . }}-node}
         # Without this Secret, /metrics names no pod to anyone.
