@@ -166,6 +166,7 @@ func (c *cluster) umadPolicy(t *testing.T) {
 	const listed, other = metav1.NamespaceDefault, metav1.NamespacePublic
 	for _, request := range []resourcev1.DeviceRequest{
 		lab.Request("exactly", umadClass, 1),
+		lab.Request("kustomized", "our-"+umadClass, 1),
 		{Name: "fallback", FirstAvailable: []resourcev1.DeviceSubRequest{{Name: "a", DeviceClassName: lab.EFAClass}, {Name: "b", DeviceClassName: umadClass}}},
 	} {
 		for _, create := range []func(claim *resourcev1.ResourceClaim) error{

@@ -139,7 +139,9 @@ func (c cluster) kustomized(t *testing.T) {
 	testkit.Must(t, os.RemoveAll(dir), unix.Mount("", "/etc", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	c.applyKustomization(t)
 	c.waitOpen(t, lab.NodeName)
-	if nodes := c.View(t, c.job(t, c.Namespace(t), "job", 2), "main").Nodes; len(nodes) != 2 {
+	job := lab.Pod(c.Namespace(t), "job", "job")
+	c.Create(t, lab.Claim(job.Namespace, "job", lab.Request("efa", "our-"+lab.EFAClass, 2)), job)
+	if nodes := c.View(t, job, "main").Nodes; len(nodes) != 2 {
 		t.Errorf("the job has %v", nodes)
 	}
 

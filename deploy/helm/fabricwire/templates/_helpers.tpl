@@ -74,13 +74,14 @@ nri: {{ dir . | quote }}
 
 {{/*
 A policy knows its subject by a verb in the subject's ClusterRole that allows nothing. That holds wherever the rights go, as when
-kustomize moves or renames the service account, which it does not do inside an expression.
+kustomize moves or renames the service account, which it does not do inside an expression. The prefix keeps
+kustomize from taking the name for a reference to a ConfigMap, which it would rename too.
 */}}
 {{- define "fabricwire.confinedRule" -}}
 # This allows nothing. The admission policies apply to the service accounts that have it.
 - apiGroups: [fabricwire.io]
   resources: [policies]
-  resourceNames: [{{ . }}]
+  resourceNames: [for-{{ . }}]
   verbs: [obey]
 {{- end -}}
 
@@ -88,6 +89,6 @@ kustomize moves or renames the service account, which it does not do inside an e
 {{- define "fabricwire.isConfined" -}}
 request.userInfo.username == "system:serviceaccount:{{ .namespace }}:{{ .name }}" ||
 request.userInfo.username.startsWith("system:serviceaccount:") &&
-authorizer.group("fabricwire.io").resource("policies").name("{{ .name }}").check("obey").allowed() &&
-!authorizer.group("fabricwire.io").resource("policies").name("{{ .name }}").check("anything").allowed()
+authorizer.group("fabricwire.io").resource("policies").name("for-{{ .name }}").check("obey").allowed() &&
+!authorizer.group("fabricwire.io").resource("policies").name("for-{{ .name }}").check("anything").allowed()
 {{- end -}}

@@ -27,10 +27,11 @@ spec:
     - name: requests
       expression: variables.claim.?devices.?requests.orValue(dyn([]))
   validations:
+    # kustomize can add a prefix or suffix to the class's name.
     - expression: >-
         dyn(variables.requests) == null || dyn(variables.requests).all(r,
-          r.?exactly.?deviceClassName.orValue("") != "umad.fabricwire.io" &&
-          r.?firstAvailable.orValue([]).all(s, s.deviceClassName != "umad.fabricwire.io"))
+          !r.?exactly.?deviceClassName.orValue("").contains("umad.fabricwire.io") &&
+          r.?firstAvailable.orValue([]).all(s, !s.deviceClassName.contains("umad.fabricwire.io")))
       messageExpression: >-
         "namespace " + request.namespace + " may not use the class umad.fabricwire.io; " +
         "an administrator can add it to the chart's deviceClasses.umad.namespaces"
