@@ -1,4 +1,4 @@
-# Rendered from deploy/helm/fabricwire with its default values by "make generate". Do not edit.
+# Rendered from deploy/helm/fabricwire by "make generate". Do not edit.
 #
 # No image is published, so this file names none. Push one with "make push REPOSITORY=HOST/NAME", then:
 #   sed '/image:/s|IMAGE_REPOSITORY|HOST/NAME|' deploy/fabricwire.yaml | kubectl apply -f -
@@ -9,6 +9,29 @@ metadata:
   labels:
     # No container is privileged, but only this level allows hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
+---
+# Source: fabricwire/templates/controller-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fabricwire-controller
+  namespace: "fabricwire"
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: controller
+spec:
+  # Unlike minAvailable, this lets a lone replica be evicted.
+  maxUnavailable: 1
+  # A replica that does no work must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fabricwire
+      app.kubernetes.io/instance: "fabricwire"
+      app.kubernetes.io/component: controller
+
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
 apiVersion: v1
@@ -73,7 +96,7 @@ rules:
   # This allows nothing. The admission policies apply to the service accounts that have it.
   - apiGroups: [fabricwire.io]
     resources: [policies]
-    resourceNames: [fabricwire-controller]
+    resourceNames: [for-fabricwire-controller]
     verbs: [obey]
 ---
 # Source: fabricwire/templates/node-rbac.yaml
@@ -114,7 +137,7 @@ rules:
   # This allows nothing. The admission policies apply to the service accounts that have it.
   - apiGroups: [fabricwire.io]
     resources: [policies]
-    resourceNames: [fabricwire-node]
+    resourceNames: [for-fabricwire-node]
     verbs: [obey]
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
@@ -167,7 +190,7 @@ metadata:
 rules:
   # These tell why a plugin does not start.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, events]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -227,12 +250,13 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: fabricwire
         app.kubernetes.io/name: fabricwire
-        app.kubernetes.io/instance: "fabricwire"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: 0.1.0
         app.kubernetes.io/component: node
         fabricwire.io/nodes: default
       annotations:
+        kubectl.kubernetes.io/default-container: node
         checksum/mount-profiles: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
     spec:
       serviceAccountName: fabricwire-node
@@ -262,6 +286,35 @@ spec:
           type: RuntimeDefault
         seLinuxOptions:
           type: "spc_t"
+      # Logs and configuration hold secrets, so only this container sees them. It leaves a redacted copy for the driver.
+      initContainers:
+        - name: views
+          image: "IMAGE_REPOSITORY:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - copy-views
+            - --root=/host
+            - /views
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            capabilities:
+              drop: [ALL]
+              # The kubelet's plugin directories, the CDI directory and the NRI socket belong to root.
+              add: [DAC_OVERRIDE]
+          volumeMounts:
+            - {name: views, mountPath: /views}
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: view-0, mountPath: "/host/etc", readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: view-1, mountPath: "/host/var/log", readOnly: true, recursiveReadOnly: IfPossible}
       containers:
         - name: node
           image: "IMAGE_REPOSITORY:0.1.0"
@@ -270,6 +323,7 @@ spec:
             - node
             - --memlock=unlimited
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
+            - --metrics-token-file=/etc/fabricwire-metrics/token
             - --takeover-delay=30s
           env:
             # Variables rather than flags, so that doctor and capture get them under `kubectl exec`.
@@ -316,11 +370,15 @@ spec:
               # The kubelet's plugin directories, the CDI directory and the NRI socket belong to root.
               add: [DAC_OVERRIDE]
           volumeMounts:
-            # readOnly alone would leave the mounts below these writable, such as the host's cgroups and /dev/shm.
+            # Writable, since the runtime makes the mount points below in it.
+            - {name: views, mountPath: /host}
+            # readOnly alone would leave the mounts below these writable, such as the host's cgroups.
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: empty, mountPath: /host/dev/shm, readOnly: true}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/fabricwire-metrics, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
             - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
             - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
@@ -328,15 +386,19 @@ spec:
             - {name: nri, mountPath: "/var/run/nri"}
             - {name: plugin, mountPath: "/var/lib/kubelet/plugins/fabricwire.io"}
             - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
-            - {name: view-0, mountPath: "/host/var/log/cloud-init-output.log", readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: view-1, mountPath: "/host/etc/containerd", readOnly: true, recursiveReadOnly: IfPossible}
       volumes:
         - name: sys
           hostPath: {path: "/sys", type: Directory}
         - name: dev
           hostPath: {path: "/dev", type: Directory}
+        # Covers the shared memory of the host's processes.
+        - name: empty
+          emptyDir: {medium: Memory}
         - name: config
           configMap: {name: fabricwire-node}
+        # Without this Secret, /metrics names no pod to anyone.
+        - name: metrics-token
+          secret: {secretName: fabricwire-metrics, optional: true}
         - name: device-plugins
           hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
         # The directory, since the kubelet replaces its socket at each start.
@@ -350,10 +412,13 @@ spec:
           hostPath: {path: "/var/lib/kubelet/plugins/fabricwire.io", type: DirectoryOrCreate}
         - name: plugins-registry
           hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        # In memory, so that a full disk does not keep the driver from starting.
+        - name: views
+          emptyDir: {medium: Memory}
         - name: view-0
-          hostPath: {path: "/var/log/cloud-init-output.log", type: FileOrCreate}
+          hostPath: {path: "/etc", type: Directory}
         - name: view-1
-          hostPath: {path: "/etc/containerd", type: DirectoryOrCreate}
+          hostPath: {path: "/var/log", type: Directory}
 
 ---
 # Source: fabricwire/templates/controller-deployment.yaml
@@ -377,9 +442,9 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: fabricwire
         app.kubernetes.io/name: fabricwire
-        app.kubernetes.io/instance: "fabricwire"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: 0.1.0
         app.kubernetes.io/component: controller
     spec:
       serviceAccountName: fabricwire-controller
@@ -519,8 +584,8 @@ spec:
       expression: >-
         request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-controller" ||
         request.userInfo.username.startsWith("system:serviceaccount:") &&
-        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-controller").check("obey").allowed() &&
-        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-controller").check("anything").allowed()
+        authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-controller").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-controller").check("anything").allowed()
   variables:
     - {name: taints, expression: 'object.spec.?taints.orValue([])'}
     - {name: oldTaints, expression: 'oldObject.spec.?taints.orValue([])'}
@@ -577,8 +642,8 @@ spec:
       expression: >-
         request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node" ||
         request.userInfo.username.startsWith("system:serviceaccount:") &&
-        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("obey").allowed() &&
-        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("anything").allowed()
+        authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-node").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-node").check("anything").allowed()
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
@@ -623,8 +688,8 @@ spec:
       expression: >-
         request.userInfo.username == "system:serviceaccount:fabricwire:fabricwire-node" ||
         request.userInfo.username.startsWith("system:serviceaccount:") &&
-        authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("obey").allowed() &&
-        !authorizer.group("fabricwire.io").resource("policies").name("fabricwire-node").check("anything").allowed()
+        authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-node").check("obey").allowed() &&
+        !authorizer.group("fabricwire.io").resource("policies").name("for-fabricwire-node").check("anything").allowed()
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")

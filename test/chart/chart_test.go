@@ -179,8 +179,13 @@ func TestChangedProfilesRestartTheDriver(t *testing.T) {
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		`memlok: 1Mi`:   "memlok",
-		`memlock: lots`: "/memlock",
+		`memlok: 1Mi`:               "memlok",
+		`memlock: lots`:             "/memlock",
+		`fullnameOverride: Our_EFA`: "/fullnameOverride",
+		`fullnameOverride: ` + strings.Repeat("a", 51):           "/fullnameOverride",
+		`commonLabels: {cost: 12}`:                               "/commonLabels/cost",
+		`commonLabels: {app.kubernetes.io/name: ours}`:           "commonLabels may not set app.kubernetes.io/name",
+		`controller: {podDisruptionBudget: {maxUnavailable: 0}}`: "/maxUnavailable",
 		`deviceClasses: {efa: {extendedResourceName: rdma/hca}}`: "same extendedResourceName",
 		`api: all`: "/api",
 		`{api: device-plugin, ` + noResourceNames + `}`: "nothing to offer",

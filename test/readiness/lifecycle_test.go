@@ -111,21 +111,29 @@ patches:
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --memlock=3Mi}
 `
 
+func (c cluster) read(t *testing.T, name string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(c.Kit.Repository, name))
+	testkit.Must(t, err)
+	return content
+}
+
+// documented returns the block of the install page that starts with these words.
+func (c cluster) documented(t *testing.T, language, start string) string {
+	t.Helper()
+	block := regexp.MustCompile("(?s)```" + language + "\n(" + start + ".*?)```").FindSubmatch(c.read(t, "docs/install.md"))
+	if block == nil {
+		t.Fatalf("the install page has no block that starts with %q", start)
+	}
+	return string(block[1])
+}
+
 // applyKustomization follows the install page, and also renames every object.
 func (c cluster) applyKustomization(t *testing.T) {
-	read := func(name string) []byte {
-		content, err := os.ReadFile(filepath.Join(c.Kit.Repository, name))
-		testkit.Must(t, err)
-		return content
-	}
-	documented := regexp.MustCompile("(?s)```\n(namespace: infra\n.*?)```").FindSubmatch(read("docs/install.md"))
-	if documented == nil {
-		t.Fatal("the install page shows no kustomization")
-	}
 	dir := t.TempDir()
 	testkit.Must(t,
-		os.WriteFile(dir+"/fabricwire.yaml", read("deploy/fabricwire.yaml"), 0o644),
-		os.WriteFile(dir+"/kustomization.yaml", append(documented[1], labPatch...), 0o644))
+		os.WriteFile(dir+"/fabricwire.yaml", c.read(t, "deploy/fabricwire.yaml"), 0o644),
+		os.WriteFile(dir+"/kustomization.yaml", []byte(c.documented(t, "", "namespace: infra")+labPatch), 0o644))
 	image := regexp.MustCompile(`image: (\S+)`).FindStringSubmatch(c.Kubectl(t, "kustomize", dir))[1]
 	c.Command(t, "ctr", "--namespace=k8s.io", "images", "tag", lab.DriverImage, image)
 	c.Kubectl(t, "apply", "--kustomize", dir)

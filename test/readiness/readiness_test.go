@@ -58,6 +58,8 @@ func TestOneNodesLife(t *testing.T) {
 			step{"a plugin that the kubelet never finds says so", stray},
 			step{"the plugin stays with its holders under any taint", c.taintedNode},
 			step{"status and the controller see rules and classes", c.rulesAndClasses},
+			step{"a drain spares a controller", c.drainSparesAController},
+			step{"new labels and names disturb no holder", c.relabelAndRename},
 			step{"the condition goes with the controller", c.uninstall},
 			step{"the plain manifest works in another namespace", c.kustomized},
 		)

@@ -79,7 +79,11 @@ func upgrade(t *testing.T, l *lab.Lab, to target) {
 	younger := dra.Select(lab.LimitPod(ns, "younger", 4))
 
 	step(t, "the upgrade disturbs no holder", func(t *testing.T) {
+		before := identities(t, l)
 		l.Install(t, lab.DefaultValues(t), to.kept)
+		if after := identities(t, l); after != before {
+			t.Errorf("the upgrade made\n%s\nof\n%s", after, before)
+		}
 		for _, n := range l.Nodes() {
 			waitForReport(t, l, n)
 		}
@@ -154,4 +158,13 @@ func step(t *testing.T, name string, body func(t *testing.T)) {
 	if !t.Run(name, body) {
 		t.FailNow()
 	}
+}
+
+// identities lists the objects that users' own selectors, bindings and scripts may name.
+func identities(t *testing.T, l *lab.Lab) string {
+	t.Helper()
+	const node, controller = lab.Release + "-node", lab.Release + "-controller"
+	return l.Kubectl(t, "get", "--namespace", lab.DriverNamespace, "daemonset/"+node, "deployment/"+controller,
+		"serviceaccount/"+node, "serviceaccount/"+controller, "clusterrole/"+node, "clusterrole/"+controller,
+		"--output=custom-columns=NAME:.metadata.name,UID:.metadata.uid,SELECTOR:.spec.selector")
 }

@@ -10,6 +10,11 @@ image:
 # Secrets in the release's namespace with which to pull the image, each as {name: NAME}.
 imagePullSecrets: []
 
+# Takes the place of the release's name at the start of each object's name. The DeviceClasses keep theirs.
+fullnameOverride: ""
+# Labels for every object and pod. They are in no selector, so an upgrade may change them.
+commonLabels: {}
+
 # The name of the DRA driver in ResourceSlices and claims.
 driverName: fabricwire.io
 
@@ -168,6 +173,11 @@ node:
 controller:
   enabled: true
   replicas: 2
+  # Keeps a drain from evicting all replicas at once, which would leave new nodes closed meanwhile.
+  podDisruptionBudget:
+    enabled: true
+    # How many replicas may be away: a number, or a percentage.
+    maxUnavailable: 1
   # How long a restart of a plugin or kubelet may take before a node's condition shows it.
   grace: 10s
   # Taints an open node again after a loss. Running pods stay.

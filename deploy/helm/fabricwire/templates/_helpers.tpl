@@ -1,6 +1,7 @@
 {{/* The prefix of this release's objects. */}}
 {{- define "fabricwire.fullname" -}}
-{{- ternary .Release.Name (printf "%s-fabricwire" .Release.Name) (contains "fabricwire" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- $usual := ternary .Release.Name (printf "%s-fabricwire" .Release.Name) (contains "fabricwire" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual | trunc 50 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "fabricwire.selectorLabels" -}}
@@ -11,6 +12,19 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "fabricwire.labels" -}}
 {{ include "fabricwire.selectorLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- range $key, $value := .Values.commonLabels }}
+{{- if regexMatch "^(app[.]kubernetes[.]io/(name|instance|component|version)|fabricwire[.]io/nodes)$" $key }}
+{{- fail (printf "commonLabels may not set %s, which is the chart's own" $key) }}
+{{- end }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes a list of the root context and maps of more labels, of which a later one wins. YAML allows no key twice. */}}
+{{- define "fabricwire.labelsWith" -}}
+{{- $labels := include "fabricwire.labels" (first .) | fromYaml }}
+{{- range rest . }}{{ range $key, $value := . }}{{ $_ := set $labels $key $value }}{{ end }}{{ end }}
+{{- toYaml $labels }}
 {{- end -}}
 
 {{- define "fabricwire.image" -}}

@@ -60,11 +60,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "fabricwire.labels" . | nindent 8 }}
+        {{- include "fabricwire.labelsWith" (list . $controller.podLabels) | nindent 8 }}
         app.kubernetes.io/component: cleanup
-        {{- with $controller.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
       {{- with $controller.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

@@ -18,11 +18,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "fabricwire.labels" . | nindent 8 }}
+        {{- include "fabricwire.labelsWith" (list . $controller.podLabels) | nindent 8 }}
         app.kubernetes.io/component: controller
-        {{- with $controller.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
       {{- with $controller.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

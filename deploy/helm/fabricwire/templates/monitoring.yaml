@@ -1,11 +1,8 @@
 {{- define "fabricwire.monitoringMetadata" -}}
-name: {{ include "fabricwire.fullname" . }}
+name: {{ include "fabricwire.fullname" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
-  {{- include "fabricwire.labels" . | nindent 2 }}
-  {{- with .Values.monitoring.labels }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+  {{- include "fabricwire.labelsWith" (list . .Values.monitoring.labels) | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.podMonitor.enabled }}
 {{- $token := printf "%s-metrics" (include "fabricwire.fullname" .) }}
@@ -36,6 +33,10 @@ kind: PodMonitor
 metadata:
   {{- include "fabricwire.monitoringMetadata" . | nindent 2 }}
 spec:
+  {{- if not (contains "fabricwire" (include "fabricwire.fullname" .)) }}
+  # The job is named after this object otherwise, and FabricwireDriverDown knows it by the word fabricwire.
+  jobLabel: app.kubernetes.io/name
+  {{- end }}
   selector:
     matchLabels:
       {{- include "fabricwire.selectorLabels" . | nindent 6 }}
@@ -63,7 +64,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "fabricwire.monitoringMetadata" . | nindent 2 }}
-    {{- if not (hasKey .Values.monitoring.labels "grafana_dashboard") }}
+    {{- if not (hasKey (include "fabricwire.labelsWith" (list . .Values.monitoring.labels) | fromYaml) "grafana_dashboard") }}
     grafana_dashboard: "1"
     {{- end }}
 data:

@@ -30,12 +30,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "fabricwire.labels" . | nindent 8 }}
+        {{- include "fabricwire.labelsWith" (list . $node.podLabels) | nindent 8 }}
         app.kubernetes.io/component: node
         fabricwire.io/nodes: default
-        {{- with $node.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
       annotations:
         kubectl.kubernetes.io/default-container: node
         checksum/mount-profiles: {{ toJson .Values.mountProfiles | sha256sum | quote }}
