@@ -50,7 +50,7 @@ func component(framework string, components ...string) gate {
 func efaProvider() (gates []gate) {
 	lists := func(value string) bool {
 		entries, _ := commaList(strings.ToLower(value))
-		return slices.ContainsFunc(entries, func(entry string) bool { return strings.HasPrefix("efa", entry) })
+		return slices.ContainsFunc(entries, func(entry string) bool { return entry == "efa" || entry == "ef" || entry == "e" })
 	}
 	for _, filter := range ofiFilters {
 		gates = append(gates,

@@ -165,12 +165,12 @@ func (f *File) Contains(text string) bool { return bytes.Contains(f.Text(), []by
 // Strings returns the strings of [File.Text] that contain part. One may start with a few bytes of other data.
 func (f *File) Strings(part string) (found []string) {
 	for rest := f.Text(); ; {
-		at := bytes.Index(rest, []byte(part))
-		if at < 0 {
+		before, _, contained := bytes.Cut(rest, []byte(part))
+		if !contained {
 			return found
 		}
 		// What precedes a string may be a table, which need not end in a zero byte.
-		start := len(bytes.TrimRightFunc(rest[:at], func(r rune) bool { return r != utf8.RuneError && unicode.IsPrint(r) }))
+		start := len(bytes.TrimRightFunc(before, func(r rune) bool { return r != utf8.RuneError && unicode.IsPrint(r) }))
 		var whole []byte
 		whole, rest, _ = bytes.Cut(rest[start:], []byte{0})
 		found = append(found, string(whole))
