@@ -12,20 +12,22 @@ import (
 )
 
 func newMemlockHookCommand() *cobra.Command {
-	var limit grant.Memlock
-	return &cobra.Command{
+	var call hook.Call
+	cmd := &cobra.Command{
 		Use:   hook.Command + " SIZE",
 		Short: "Raise a new container's memlock limit; the container runtime runs this",
 		Long: "Raise a new container's memlock limit. The container runtime runs this as an OCI hook,\n" +
-			"with the container's state on standard input. 'cdi generate --memlock' sets it up.",
+			"with the container's state on standard input. 'cdi generate --memlock' and 'node' set it up.",
 		Example: "  fabricwire cdi " + hook.Command + " unlimited < state.json",
 		Args: cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) error {
-			return limit.Set(args[0])
+			return call.Limit.Set(args[0])
 		}),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return hook.RaiseMemlock(cmd.InOrStdin(), limit, note)
+			return call.Run(cmd.InOrStdin(), note)
 		},
 	}
+	call.Register(cmd.Flags())
+	return cmd
 }
 
 func registerHookFlags(flags *pflag.FlagSet, options *standalone.Options) {

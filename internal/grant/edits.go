@@ -13,6 +13,11 @@ import (
 var ErrExclusiveNetns = errors.New("this node's RDMA netns mode is exclusive, so a pod with its own network namespace would see no device; " +
 	"set hostNetwork: true, or have the node's administrator boot it in mode shared (ib_core netns_mode=1)")
 
+// NeedsHostNetwork reports whether a pod with a network namespace of its own would not see the device.
+func NeedsHostNetwork(host device.Snapshot, d device.Device) bool {
+	return host.ExclusiveNetns && d.Type != device.Neuron
+}
+
 // Terms are what comes with a device besides its own node.
 type Terms struct {
 	Memlock Memlock     `json:"memlock"`

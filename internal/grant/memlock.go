@@ -71,3 +71,25 @@ func (m *Memlock) UnmarshalJSON(data []byte) error {
 	_ = json.Unmarshal(data, &s)
 	return m.Set(s)
 }
+
+// MemlockType names the limit in an OCI spec.
+const MemlockType = "RLIMIT_MEMLOCK"
+
+// Baseline is the memlock limit of a container that nothing has adjusted, such as the node plugin's own.
+type Baseline struct {
+	Soft, Hard uint64
+	Origin     Origin
+}
+
+// Origin says where a [Baseline] comes from.
+type Origin int
+
+// The origins.
+const (
+	// UnknownOrigin is for a runtime whose configuration is out of sight.
+	UnknownOrigin Origin = iota
+	// Inherited is the limit of the runtime's own process.
+	Inherited
+	// Configured is a limit that the runtime writes into each container's spec.
+	Configured
+)

@@ -42,7 +42,7 @@ func Render(host device.Snapshot, options Options, note func(string)) ([]byte, e
 	}
 	if options.Terms.Memlock != grant.Inherit {
 		// A spec's own edits apply once, however many of its devices a container names.
-		spec.ContainerEdits.Hooks = append(spec.ContainerEdits.Hooks, hook.Memlock(options.HookPath, options.Terms.Memlock))
+		spec.ContainerEdits.Hooks = append(spec.ContainerEdits.Hooks, hook.Call{Limit: options.Terms.Memlock}.Hook(options.HookPath))
 	}
 	if !options.JSON {
 		return yaml.Marshal(spec)

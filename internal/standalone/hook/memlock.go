@@ -14,31 +14,82 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
 )
 
 // maxState is far above any real state, whose annotations are its only long part.
 const maxState = 16 << 20
 
-// RaiseMemlock raises the limit of the container whose OCI state the runtime
-// writes to input. It lowers nothing, and leaves a limit that the user gave alone.
+// Run serves the hook for the container whose OCI state the runtime writes to input. It raises the
+// container's limit. It lowers nothing, and leaves alone a limit that the container's spec has.
 //
 // It uses no rights beyond its caller's. Where those do not reach, as under a
 // rootless engine, it raises what it can and says so to note, so that the
 // container still starts.
-func RaiseMemlock(input io.Reader, limit grant.Memlock, note func(string)) error {
+func (c Call) Run(input io.Reader, note func(string)) error {
 	state, err := readState(input)
 	if err != nil {
 		return fmt.Errorf("read the container's state, which an OCI runtime writes to standard input: %w", err)
 	}
-	given, err := configuresMemlock(state.Bundle)
+	config, err := readConfig(state.Bundle)
 	if err != nil {
 		return fmt.Errorf("read the configuration of container %s: %w", state.ID, err)
 	}
-	if given {
+	if len(c.For) > 0 && !slices.ContainsFunc(config.Linux.Devices, func(d oci.LinuxDevice) bool { return slices.Contains(c.For, d.Path) }) {
 		return nil
 	}
-	if err := raise(state.Pid, uint64(limit), note); err != nil {
+	if c.HostNetwork {
+		if err := checkHostNetwork(state.Pid); err != nil {
+			return err
+		}
+	}
+	if i := slices.IndexFunc(config.Process.Rlimits, func(r oci.POSIXRlimit) bool { return r.Type == grant.MemlockType }); i >= 0 {
+		return c.tryLimit(config.Process.Rlimits[i].Hard)
+	}
+	err = raise(state.Pid, uint64(c.Limit), func(message string) {
+		c.markCeiling()
+		note(message)
+	})
+	if err != nil {
 		return fmt.Errorf("raise the memlock limit of container %s (process %d): %w", state.ID, state.Pid, err)
+	}
+	return nil
+}
+
+// tryLimit finds out, on this process, whether the runtime will be able to set the hard limit
+// in the container's spec. If not, the container fails either way.
+func (c Call) tryLimit(hard uint64) error {
+	var own unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &own); err != nil {
+		return fmt.Errorf("read the runtime's memlock limit: %w", err)
+	}
+	if c.CeilingFile == "" || hard <= own.Max {
+		return nil
+	}
+	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: own.Cur, Max: hard}); !errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	c.markCeiling()
+	return fmt.Errorf("the container runtime may not raise memlock above its own hard limit of %s, which the next start gets; "+
+		"set LimitMEMLOCK=infinity for the runtime's service", grant.Memlock(own.Max))
+}
+
+// markCeiling does its best: without the mark, the next container finds out the same.
+func (c Call) markCeiling() {
+	if c.CeilingFile != "" {
+		_ = atomicfile.Create(c.CeilingFile, nil, 0o644)
+	}
+}
+
+// checkHostNetwork compares the namespaces themselves, since containerd names one in the spec of a hostNetwork pod too.
+func checkHostNetwork(pid int) error {
+	own, ownErr := os.Stat("/proc/self/ns/net")
+	other, err := os.Stat(fmt.Sprintf("/proc/%d/ns/net", pid))
+	if err = errors.Join(ownErr, err); err != nil {
+		return fmt.Errorf("check whether the container uses the host's network: %w", err)
+	}
+	if !os.SameFile(own, other) {
+		return grant.ErrExclusiveNetns
 	}
 	return nil
 }
@@ -62,18 +113,18 @@ func readState(input io.Reader) (oci.State, error) {
 	return state, nil
 }
 
-func configuresMemlock(bundle string) (bool, error) {
+// containerConfig is the part of a bundle's config.json that the hook reads.
+type containerConfig struct {
+	Process struct{ Rlimits []oci.POSIXRlimit }
+	Linux   struct{ Devices []oci.LinuxDevice }
+}
+
+func readConfig(bundle string) (config containerConfig, err error) {
 	data, err := os.ReadFile(filepath.Join(bundle, "config.json"))
-	if err != nil {
-		return false, err
+	if err == nil {
+		err = json.Unmarshal(data, &config)
 	}
-	var config struct {
-		Process struct{ Rlimits []oci.POSIXRlimit }
-	}
-	if err := json.Unmarshal(data, &config); err != nil {
-		return false, err
-	}
-	return slices.ContainsFunc(config.Process.Rlimits, func(r oci.POSIXRlimit) bool { return r.Type == "RLIMIT_MEMLOCK" }), nil
+	return config, err
 }
 
 func raise(pid int, limit uint64, note func(string)) error {

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -18,20 +19,17 @@ import (
 
 var start = unix.Rlimit{Cur: 8 << 10, Max: 32 << 10}
 
-// spawn returns a waiting process with the limit start, in a mount namespace of its own if contained.
-func spawn(t *testing.T, contained bool) int {
+// spawn returns a waiting process with the limit start, in those new namespaces.
+func spawn(t *testing.T, namespaces uintptr) int {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "sleep", "600")
-	if contained {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
+	if namespaces != 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 		if os.Geteuid() != 0 {
 			cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 		}
 	}
 	if err := cmd.Start(); err != nil {
-		if os.Getenv("CI") == "" {
-			t.Skipf("cannot create a mount namespace: %v", err)
-		}
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = cmd.Wait() })
@@ -59,18 +57,22 @@ func stateOf(t *testing.T, pid int, config string) string {
 }
 
 func TestTheLimitIsRaisedButNeverLoweredOrOverridden(t *testing.T) {
+	raised := unix.Rlimit{Cur: 16 << 10, Max: start.Max}
 	for name, test := range map[string]struct {
 		limit  grant.Memlock
 		config string
 		want   unix.Rlimit
+		nodes  []string
 	}{
-		"raised":         {16 << 10, `{"process": {"rlimits": [{"type": "RLIMIT_NOFILE"}]}}`, unix.Rlimit{Cur: 16 << 10, Max: start.Max}},
-		"already higher": {4 << 10, `{}`, start},
-		"user's ulimit":  {16 << 10, `{"process": {"rlimits": [{"type": "RLIMIT_MEMLOCK"}]}}`, start},
+		"raised":         {16 << 10, `{"process": {"rlimits": [{"type": "RLIMIT_NOFILE"}]}}`, raised, nil},
+		"already higher": {4 << 10, `{}`, start, nil},
+		"user's ulimit":  {16 << 10, `{"process": {"rlimits": [{"type": "RLIMIT_MEMLOCK"}]}}`, start, nil},
+		"its node":       {16 << 10, `{"linux": {"devices": [{"path": "/dev/b"}]}}`, raised, []string{"/dev/a", "/dev/b"}},
+		"another's node": {16 << 10, `{"linux": {"devices": [{"path": "/dev/c"}]}}`, start, []string{"/dev/a", "/dev/b"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pid := spawn(t, true)
-			err := RaiseMemlock(strings.NewReader(stateOf(t, pid, test.config)), test.limit, func(note string) { t.Error(note) })
+			pid := spawn(t, unix.CLONE_NEWNS)
+			err := Call{Limit: test.limit, For: test.nodes}.Run(strings.NewReader(stateOf(t, pid, test.config)), func(note string) { t.Error(note) })
 			if got := limitOf(t, pid); err != nil || got != test.want {
 				t.Errorf("got %+v, %v; want %+v", got, err, test.want)
 			}
@@ -79,13 +81,14 @@ func TestTheLimitIsRaisedButNeverLoweredOrOverridden(t *testing.T) {
 }
 
 func TestALowHardLimitIsNamedAndTheContainerStillStarts(t *testing.T) {
-	pid := spawn(t, true)
+	pid := spawn(t, unix.CLONE_NEWNS)
 	input := strings.NewReader(stateOf(t, pid, "{}"))
 	var notes string
+	ceiling := filepath.Join(t.TempDir(), "ceiling")
 	done := make(chan error)
 	go func() {
 		done <- withoutSysResource(func() error {
-			return RaiseMemlock(input, grant.Unlimited, func(note string) { notes += note })
+			return Call{Limit: grant.Unlimited, CeilingFile: ceiling}.Run(input, func(note string) { notes += note })
 		})
 	}()
 	if err := <-done; err != nil {
@@ -93,6 +96,20 @@ func TestALowHardLimitIsNamedAndTheContainerStillStarts(t *testing.T) {
 	}
 	if got := limitOf(t, pid); got.Cur != start.Max || !strings.Contains(notes, "32768 bytes, the runtime's hard limit") {
 		t.Errorf("got %+v and the note %q", got, notes)
+	}
+	if _, err := os.Stat(ceiling); err != nil {
+		t.Errorf("the ceiling is not marked: %v", err)
+	}
+}
+
+func TestAContainerWithANetworkOfItsOwnIsRefusedOnRequest(t *testing.T) {
+	call := Call{HostNetwork: true}
+	if err := call.Run(strings.NewReader(stateOf(t, spawn(t, unix.CLONE_NEWNS), "{}")), nil); err != nil {
+		t.Errorf("on the host's network: %v", err)
+	}
+	err := call.Run(strings.NewReader(stateOf(t, spawn(t, unix.CLONE_NEWNS|unix.CLONE_NEWNET), "{}")), nil)
+	if !errors.Is(err, grant.ErrExclusiveNetns) {
+		t.Errorf("on its own network: %v", err)
 	}
 }
 
@@ -111,7 +128,7 @@ func withoutSysResource(f func() error) error {
 }
 
 func TestOnlyTheContainerBeingCreatedIsChanged(t *testing.T) {
-	container, bystander, host := spawn(t, true), spawn(t, true), spawn(t, false)
+	container, bystander, host := spawn(t, unix.CLONE_NEWNS), spawn(t, unix.CLONE_NEWNS), spawn(t, 0)
 	valid := stateOf(t, container, "{}")
 	for input, want := range map[string]string{
 		"":                              "it is empty",
@@ -122,7 +139,7 @@ func TestOnlyTheContainerBeingCreatedIsChanged(t *testing.T) {
 		strings.Repeat(" ", maxState+1): "longer than 16 MiB",
 		strings.Replace(valid, "creating", "running", 1): `status is "running"`,
 	} {
-		if err := RaiseMemlock(strings.NewReader(input), 16<<10, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if err := (Call{Limit: 16 << 10}).Run(strings.NewReader(input), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q: got %v, want %q", input, err, want)
 		}
 	}
@@ -132,7 +149,7 @@ func TestOnlyTheContainerBeingCreatedIsChanged(t *testing.T) {
 
 	// Annotations are the one part of the state that a container's author writes.
 	annotated := strings.TrimSuffix(valid, "}") + fmt.Sprintf(`, "annotations": {"pid": "%d", "x": "\"}, \"pid\": %[1]d"}}`, bystander)
-	if err := RaiseMemlock(strings.NewReader(annotated), 16<<10, nil); err != nil || limitOf(t, container) == start {
+	if err := (Call{Limit: 16 << 10}).Run(strings.NewReader(annotated), nil); err != nil || limitOf(t, container) == start {
 		t.Errorf("the container was not changed: %v", err)
 	}
 	if limitOf(t, bystander) != start || limitOf(t, host) != start {

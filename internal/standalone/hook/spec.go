@@ -1,4 +1,4 @@
-// Package hook owns the OCI hook through which a standalone CDI spec raises a
+// Package hook owns the OCI hook through which a CDI spec raises a
 // container's RLIMIT_MEMLOCK, for which CDI has no field.
 package hook
 
@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/spf13/pflag"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
@@ -15,17 +16,40 @@ import (
 // Command is the subcommand of `fabricwire cdi` that serves the hook.
 const Command = "memlock-hook"
 
-// Memlock returns the hook that runs the host's program at path. A createRuntime
+// Call is what a spec asks of the hook. Only the node plugin sets more than the Limit.
+type Call struct {
+	Limit grant.Memlock
+	// For restricts the hook to containers that have one of these nodes.
+	For []string
+	// HostNetwork refuses a container that has a network namespace of its own.
+	HostNetwork bool
+	// CeilingFile is created if the runtime may not raise the limit above its own.
+	CeilingFile string
+}
+
+// Register defines the flags that [Call.Hook] passes.
+func (c *Call) Register(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&c.For, "for", nil, "act only on a container that has this device `node`; may be repeated")
+	flags.BoolVar(&c.HostNetwork, "host-network", false, "refuse a container that does not use the host's network")
+	flags.StringVar(&c.CeilingFile, "ceiling-file", "", "create this `file` if the runtime may not raise the limit above its own")
+}
+
+// Hook returns the hook that runs the host's program at path. A createRuntime
 // hook runs in the runtime's namespaces before any of the container's code, so
 // the container can influence neither the program nor its input.
-func Memlock(path string, limit grant.Memlock) *specs.Hook {
-	return &specs.Hook{
-		HookName: "createRuntime",
-		Path:     path,
-		Args:     []string{"fabricwire", "cdi", Command, limit.String()},
-		// Without any variable, the hook would inherit the runtime's.
-		Env: []string{"PATH=/usr/bin:/bin"},
+func (c Call) Hook(path string) *specs.Hook {
+	args := []string{"fabricwire", "cdi", Command, c.Limit.String()}
+	for _, node := range c.For {
+		args = append(args, "--for="+node)
 	}
+	if c.HostNetwork {
+		args = append(args, "--host-network")
+	}
+	if c.CeilingFile != "" {
+		args = append(args, "--ceiling-file="+c.CeilingFile)
+	}
+	// Without any variable, the hook would inherit the runtime's.
+	return &specs.Hook{HookName: "createRuntime", Path: path, Args: args, Env: []string{"PATH=/usr/bin:/bin"}}
 }
 
 // HostPath returns this program's path on the host whose root directory is root.
