@@ -24,6 +24,11 @@ func Redact(name string, original io.Reader) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A base spec is named like a CDI spec as a rule, and no TOML file is JSON too.
+	var base baseSpec
+	if json.Unmarshal(data, &base) == nil && (len(base.Process.Rlimits) > 0 || !isSpec(name)) {
+		return json.Marshal(base)
+	}
 	if isSpec(name) {
 		if parsed, err := parseSpec(data); err == nil {
 			return json.Marshal(parsed)

@@ -20,6 +20,8 @@ import (
 const (
 	configLimit     = 4 << 20
 	configFileLimit = 1000
+
+	usualContainerdConfig = "etc/containerd/config.toml"
 )
 
 // containerdConfigs are in the order tried. A distribution's own comes first,
@@ -29,7 +31,7 @@ var containerdConfigs = []string{
 	"var/lib/rancher/rke2/agent/etc/containerd/config.toml",
 	"var/snap/microk8s/current/args/containerd.toml",
 	"etc/k0s/containerd.toml",
-	"etc/containerd/config.toml",
+	usualContainerdConfig,
 }
 
 // runtimeFile has the keys of a containerd or CRI-O file that matter here. They
@@ -50,6 +52,7 @@ type runtimeFile struct {
 	CRIO struct {
 		Runtime struct {
 			SpecDirs *[]string `toml:"cdi_spec_dirs,omitempty"`
+			Ulimits  *[]string `toml:"default_ulimits,omitempty"`
 		} `toml:"runtime,omitempty"`
 		NRI struct {
 			Enable             *bool   `toml:"enable_nri,omitempty"`
@@ -62,6 +65,14 @@ type runtimeFile struct {
 type criSection struct {
 	EnableCDI *bool     `toml:"enable_cdi,omitempty"`
 	SpecDirs  *[]string `toml:"cdi_spec_dirs,omitempty"`
+	Handlers  struct {
+		Default *string            `toml:"default_runtime_name,omitempty"`
+		ByName  map[string]handler `toml:"runtimes,omitempty"`
+	} `toml:"containerd,omitempty"`
+}
+
+type handler struct {
+	BaseSpec string `toml:"base_runtime_spec,omitempty"`
 }
 
 type nriSection struct {

@@ -37,7 +37,7 @@ func runtimeFeatures(fsys fs.FS, setup Setup) []finding.Finding {
 	} else if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		findings = append(findings, unreadable(configSubject, pathError.Path, err))
 	} else {
-		findings = slices.Concat(runtime.judgeCDI(setup), runtime.judgeNRI(setup, listening))
+		findings = slices.Concat(runtime.judgeCDI(setup), runtime.judgeNRI(setup, listening), runtime.judgeMemlock(fsys))
 	}
 	switch {
 	case setup.NRISocket == "":
@@ -59,14 +59,19 @@ func runtimeFeatures(fsys fs.FS, setup Setup) []finding.Finding {
 
 // KnownRuntime reports whether s will do for [Setup.Runtime].
 func KnownRuntime(s string) bool {
-	kind, number, _ := strings.Cut(s, "://")
+	kind, number := splitRuntime(s)
 	_, err := version.ParseGeneric(number)
 	return err == nil && (kind == "containerd" || kind == "cri-o")
 }
 
+func splitRuntime(s string) (kind, number string) {
+	kind, number, _ = strings.Cut(s, "://")
+	return kind, number
+}
+
 func findRuntime(fsys fs.FS, setup Setup, nriListens bool) (runtimeSetup, error) {
-	kind, number, _ := strings.Cut(setup.Runtime, "://")
-	main := containerdConfigs[len(containerdConfigs)-1]
+	kind, number := splitRuntime(setup.Runtime)
+	main := usualContainerdConfig
 	if setup.RuntimeConfig != "" {
 		kind, main = "containerd", nodefs.Name(setup.RuntimeConfig)
 	} else if i := slices.IndexFunc(containerdConfigs, func(name string) bool { return exists(fsys, name) }); i >= 0 {
@@ -136,14 +141,14 @@ func containerdSetup(files []runtimeFile, v *version.Version, nriListens bool) r
 }
 
 func (r runtimeSetup) judgeCDI(setup Setup) []finding.Finding {
-	f := finding.New(finding.Error, "cdi-disabled", "CDI is off in %s, so a pod starts without the devices of its claim", r.name).WithFix(r.cdiFix)
+	f := finding.New(finding.Error, "cdi-disabled", "CDI is off in %s, so no container can be given a device", r.name).WithFix(r.cdiFix)
 	f.File = r.cdi.enabled.file
 	switch {
 	case setup.InjectNRI:
 		return nil
 	case r.cdiInDoubt:
 		f.Severity = finding.Warning
-		f.Message = "CDI is not turned on, so under containerd 1.7 a pod starts without the devices of its claim; containerd 2 has it on by default"
+		f.Message = "CDI is not turned on, so under containerd 1.7 no container can be given a device; containerd 2 has it on by default"
 	case !r.cdi.enabled.value:
 	case slices.ContainsFunc(r.cdi.dirs.value, func(dir string) bool { return samePath(dir, setup.CDIDir) }):
 		return nil
@@ -184,7 +189,7 @@ func nriLoss(setup Setup, code, cause string) finding.Finding {
 	if setup.InjectNRI {
 		return finding.New(finding.Error, code, "%s, so under --inject=nri no container gets its devices", cause)
 	}
-	return finding.New(finding.Warning, code, "%s, so containers keep the runtime's memlock limit, often 8 MiB", cause)
+	return finding.New(finding.Warning, code, "%s, so only a hook can raise holders' memlock limit, and that does not reach `kubectl exec`", cause)
 }
 
 // samePath knows that /var/run is a link to /run.

@@ -18,7 +18,14 @@ const (
 	bothOn  = v2 + cri2 + "enable_cdi = true\n" + nri + "disable = false\n"
 	dropIn  = "etc/containerd/conf.d/"
 	crioDir = "etc/crio/crio.conf.d/"
+
+	baseSpec = "etc/containerd/base.json"
+	runcBase = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc]\nbase_runtime_spec = '/" + baseSpec + "'\n"
 )
+
+func memlockSpec(limit string) string {
+	return `{"process": {"env": ["TOKEN=hunter2"], "rlimits": [{"type": "RLIMIT_MEMLOCK", "soft": ` + limit + `, "hard": ` + limit + `}]}}`
+}
 
 func runs(runtime string) func(*doctor.Setup) {
 	return func(s *doctor.Setup) { s.Runtime = runtime }
@@ -79,6 +86,19 @@ var configScenarios = []scenario{
 		name: "configuration named by flag", files: files{"opt/c.toml": v3 + cri3 + "enable_cdi = false\n"},
 		setup: func(s *doctor.Setup) { s.RuntimeConfig = "/opt/c.toml" }, want: []string{"error cdi-disabled: /opt/c.toml"},
 	},
+	{name: "a base spec lifts memlock", files: files{containerd: v3 + runcBase, baseSpec: memlockSpec("18446744073709551615")}},
+	{name: "a base spec fixes memlock", files: files{containerd: v3 + runcBase, baseSpec: memlockSpec("65536")}, want: []string{"warning memlock-fixed: 65536 bytes"}},
+	{name: "a base spec out of sight", files: files{containerd: v3 + runcBase}, want: []string{"info not-checked: base.json is not there"}},
+	{name: "a broken base spec", files: files{containerd: v3 + runcBase, baseSpec: "{"}, want: []string{"info not-checked: no OCI spec"}},
+	{
+		name:  "the base spec of a runtime that is not the default",
+		files: files{containerd: v3 + "[plugins.'io.containerd.cri.v1.runtime'.containerd]\ndefault_runtime_name = 'nvidia'\n" + runcBase, baseSpec: memlockSpec("65536")},
+	},
+	{
+		name: "CRI-O fixes memlock", want: []string{"warning memlock-fixed: 65536 bytes"},
+		files: files{containerd: gone, "etc/crio/crio.conf": "[crio.runtime]\ndefault_ulimits = ['nofile=9:9', 'memlock=65536:131072']\n"},
+	},
+	{name: "CRI-O lifts memlock", files: files{containerd: gone, "etc/crio/crio.conf": "[crio.runtime]\ndefault_ulimits = ['memlock=-1:-1']\n"}},
 	{name: "CRI-O by default", files: files{containerd: gone, "etc/crio/crio.conf": "[crio]\n"}},
 	{
 		name: "CRI-O drop-ins beside Docker's containerd", want: []string{"error cdi-dir-unread: CRI-O", "warning nri-disabled: 99-off"},

@@ -35,16 +35,38 @@ type nriSettings struct {
 	required                        setting[[]string]
 }
 
+// limitSettings say where containers get resource limits from.
+type limitSettings struct {
+	// handler is containerd's default runtime, and baseSpecs are the files of each.
+	handler   setting[string]
+	baseSpecs map[string]string
+	// ulimits are CRI-O's, such as memlock=-1:-1.
+	ulimits setting[[]string]
+}
+
 // settings are what a runtime makes of its files.
 type settings struct {
-	cdi cdiSettings
-	nri nriSettings
+	cdi    cdiSettings
+	nri    nriSettings
+	limits limitSettings
+}
+
+func defaultLimits() limitSettings {
+	return limitSettings{handler: setting[string]{value: "runc"}, baseSpecs: map[string]string{}}
+}
+
+func (s *limitSettings) merge(cri *criSection, file runtimeFile) {
+	s.handler.merge(cri.Handlers.Default, file)
+	for name, h := range cri.Handlers.ByName {
+		s.baseSpecs[name] = cmp.Or(h.BaseSpec, s.baseSpecs[name])
+	}
 }
 
 func defaultSettings(on bool) (s settings) {
 	s.cdi.enabled.value, s.nri.enabled.value, s.nri.connections.value = on, on, true
 	s.cdi.dirs.value = []string{"/etc/cdi", "/var/run/cdi"}
 	s.nri.socket.value = "/var/run/nri/nri.sock"
+	s.limits = defaultLimits()
 	return s
 }
 
@@ -63,11 +85,12 @@ func containerdSettings(files []runtimeFile, containerd1 bool) settings {
 				continue
 			}
 			if containerd1 {
-				s.cdi = defaults.cdi
+				s.cdi, s.limits = defaults.cdi, defaultLimits()
 				s.cdi.enabled.file = "/" + file.name
 			}
 			s.cdi.enabled.merge(cri.EnableCDI, file)
 			s.cdi.dirs.merge(cri.SpecDirs, file)
+			s.limits.merge(cri, file)
 		}
 		if nri := file.Plugins.NRI; nri != nil {
 			if containerd1 {
@@ -100,6 +123,7 @@ func crioSettings(files []runtimeFile) settings {
 	s := defaultSettings(true)
 	for _, file := range files {
 		s.cdi.dirs.merge(file.CRIO.Runtime.SpecDirs, file)
+		s.limits.ulimits.merge(file.CRIO.Runtime.Ulimits, file)
 		s.nri.enabled.merge(file.CRIO.NRI.Enable, file)
 		s.nri.connections.merge(not(file.CRIO.NRI.DisableConnections), file)
 		s.nri.socket.merge(file.CRIO.NRI.Listen, file)
