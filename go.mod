@@ -18,7 +18,10 @@ require (
 	tags.cncf.io/container-device-interface/specs-go v1.1.1
 )
 
-require golang.org/x/sync v0.23.0
+require (
+	github.com/moby/sys/mountinfo v0.7.2
+	golang.org/x/sync v0.23.0
+)
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

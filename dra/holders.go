@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
@@ -23,6 +24,8 @@ type claimRef struct {
 	uid, name string
 	// request is empty for all of the claim's requests.
 	request string
+	// byMount is true if only the mount of its metadata shows the use.
+	byMount bool
 }
 
 func (r claimRef) matches(g *grant.Grant, namespace string) bool {
@@ -57,6 +60,7 @@ func (h *holders) Allotment(ctx context.Context, c nri.Container) (node.Allotmen
 		case g != nil:
 			allotment.Holdings = append(allotment.Holdings, h.requested(g, ref.request)...)
 			allotment.ViaNRI = allotment.ViaNRI && g.ViaNRI
+			allotment.Unproven = allotment.Unproven || ref.byMount && !preparedFor(g, c.PodUID)
 		case now.damaged:
 			return node.Allotment{}, grant.ErrDamaged
 		case ref.uid != "":
@@ -109,11 +113,14 @@ func preparedFor(g *grant.Grant, podUID string) bool {
 	return slices.ContainsFunc(g.Pods, func(p grant.Pod) bool { return p.UID == podUID })
 }
 
-// claimsOf prefers the runtime's CDI names. Without them it asks the pod's spec.
+// claimsOf goes by what CDI has given the container. Only under NRI injection does it ask the pod's spec.
 func (h *holders) claimsOf(ctx context.Context, c nri.Container) ([]claimRef, error) {
 	refs := h.namedClaims(c)
-	if len(refs) > 0 || c.Static || c.CDINamesKnown && !h.env.InjectNRI {
+	if len(refs) > 0 || c.Static {
 		return refs, nil
+	}
+	if !h.env.InjectNRI {
+		return nil, h.checkDelivered(ctx, c)
 	}
 	if pod := h.pods.cached(c.PodUID); pod != nil {
 		return containerClaims(pod, c.Name), nil
@@ -129,20 +136,48 @@ func (h *holders) claimsOf(ctx context.Context, c nri.Container) ([]claimRef, er
 		return containerClaims(pod, c.Name), nil
 	}
 	// Other pods must start even while the API server is away; it may be one of them.
-	needsNRI := unsure && h.env.InjectNRI || slices.ContainsFunc(now.grants, func(g *grant.Grant) bool { return g.ViaNRI && preparedFor(g, c.PodUID) })
+	needsNRI := unsure || slices.ContainsFunc(now.grants, func(g *grant.Grant) bool { return g.ViaNRI && preparedFor(g, c.PodUID) })
 	if err != nil && needsNRI {
 		return nil, fmt.Errorf("cannot tell which devices container %s is due: %w", c.Name, errors.Join(ledgerErr, err))
 	}
 	return nil, nil
 }
 
+// checkDelivered holds back the containers of a claim's pod while CDI is off, when none can be told from a holder.
+func (h *holders) checkDelivered(ctx context.Context, c nri.Container) error {
+	fault := h.env.State().Delivery.Err()
+	if fault == nil {
+		return nil
+	}
+	// An unreadable ledger must not stop every pod on the node.
+	now, _ := h.granted(ctx)
+	if slices.ContainsFunc(now.grants, func(g *grant.Grant) bool { return preparedFor(g, c.PodUID) }) {
+		return fault
+	}
+	return nil
+}
+
+// namedClaims reads the container's CDI names or, where the runtime hides those, the metadata files that they mount.
 func (h *holders) namedClaims(c nri.Container) []claimRef {
 	var refs []claimRef
-	for _, name := range c.CDINames {
-		uid, request, ours := h.layout.parseName(name)
-		ref := claimRef{uid: uid, request: request}
-		if ours && !slices.Contains(refs, ref) {
+	add := func(entry string, byMount bool) {
+		uid, request, ours := parseEntry(entry)
+		if ref := (claimRef{uid: uid, request: request, byMount: byMount}); ours && !slices.Contains(refs, ref) {
 			refs = append(refs, ref)
+		}
+	}
+	for _, name := range c.CDINames {
+		if entry, ours := strings.CutPrefix(name, h.layout.claimKind()+"="); ours {
+			add(entry, false)
+		}
+	}
+	if h.env.InjectNRI {
+		// The mount may be all that CDI has given, so it would pass for forged. The pod's spec tells.
+		return refs
+	}
+	for _, source := range c.MountSources {
+		if file, ours := strings.CutPrefix(source, h.layout.metadataDir()+"/"); ours {
+			add(strings.TrimSuffix(file, ".json"), true)
 		}
 	}
 	return refs
@@ -193,7 +228,7 @@ func (h *holders) usersOf(g *grant.Grant) []grant.Pod {
 // holds errs on the side of yes: every container of a pod that g was prepared for counts.
 func (h *holders) holds(c nri.Container, g *grant.Grant) bool {
 	refs := h.namedClaims(c)
-	if len(refs) == 0 && !c.CDINamesKnown {
+	if len(refs) == 0 && h.env.InjectNRI {
 		if pod := h.pods.cached(c.PodUID); pod != nil {
 			refs = containerClaims(pod, c.Name)
 		}

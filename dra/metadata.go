@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,6 +32,10 @@ import (
 // metadataVersions have the same fields. A reader takes the first document that it knows.
 var metadataVersions = []string{metadatav1beta1.SchemeGroupVersion.String(), metadatav1alpha1.SchemeGroupVersion.String()}
 
+// sharedLabel lets any container read a file that is mounted into it. A file otherwise has its directory's
+// type, which under container-selinux can be container_var_lib_t, and a runtime relabels no mount of a CDI spec.
+const sharedLabel = "system_u:object_r:container_file_t:s0"
+
 func (l layout) metadataDir() string { return filepath.Join(l.pluginDir, "metadata") }
 
 func metadataFile(g *grant.Grant, request string) string {
@@ -52,22 +57,47 @@ func (l layout) metadataMount(g *grant.Grant, request string) cdi.Mount {
 // isNew says that no spec mounts them yet.
 func (l layout) writeMetadata(g *grant.Grant, host device.Snapshot, isNew bool) error {
 	for _, request := range g.Requests() {
-		path, document := l.metadataMount(g, request).HostPath, l.metadataOf(g, request, host)
-		if isNew && atomicfile.Create(path, encodeMetadata(document, 1), 0o644) == nil {
-			continue
-		}
-		var previous struct{ Metadata struct{ Generation int64 } }
-		if old, err := os.ReadFile(path); err == nil {
-			_ = json.NewDecoder(bytes.NewReader(old)).Decode(&previous)
-			if bytes.Equal(old, encodeMetadata(document, previous.Metadata.Generation)) {
-				continue
-			}
-		}
-		if err := atomicfile.WriteWithDir(path, encodeMetadata(document, previous.Metadata.Generation+1), 0o644); err != nil {
+		path := l.metadataMount(g, request).HostPath
+		if err := writeDocument(path, l.metadataOf(g, request, host), isNew); err != nil {
 			return fmt.Errorf("update device metadata: %w", err)
 		}
+		// This fails where there is no SELinux, or no such type and so no such denial.
+		_ = unix.Setxattr(path, "security.selinux", []byte(sharedLabel), 0)
 	}
 	return nil
+}
+
+func writeDocument(path string, document metadatav1beta1.DeviceMetadata, isNew bool) error {
+	if isNew && atomicfile.Create(path, encodeMetadata(document, 1), 0o644) == nil {
+		return nil
+	}
+	old, previous := readDocument(path)
+	if bytes.Equal(old, encodeMetadata(document, previous.Generation)) {
+		return nil
+	}
+	return atomicfile.WriteWithDir(path, encodeMetadata(document, previous.Generation+1), 0o644)
+}
+
+// readDocument returns as much as can be read of a metadata file.
+func readDocument(path string) ([]byte, metav1.ObjectMeta) {
+	var document struct{ Metadata metav1.ObjectMeta }
+	data, _ := os.ReadFile(path)
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&document)
+	return data, document.Metadata
+}
+
+// claimName reads a claim's name from its metadata files.
+func (l layout) claimName(uid string) (types.NamespacedName, bool) {
+	entries, _ := os.ReadDir(l.metadataDir())
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), uid+"_") {
+			continue
+		}
+		if _, claim := readDocument(filepath.Join(l.metadataDir(), entry.Name())); claim.Name != "" {
+			return types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, true
+		}
+	}
+	return types.NamespacedName{}, false
 }
 
 // metadataOf gives a device that has gone no attributes.

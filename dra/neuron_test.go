@@ -1,11 +1,12 @@
 package dra
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -24,7 +25,9 @@ func TestNeuronDevicesAreServedWhateverTheRDMANetnsMode(t *testing.T) {
 	if want := "metadata:r neuron0:0"; r.inject(names) != want || summary(edits.Edits) != want {
 		t.Errorf("CDI gives %q and NRI %q, want %q", r.inject(names), summary(edits.Edits), want)
 	}
-	if refusal := r.ask(r.claim("both", "a=neuron-0", "b="+card0))[0].GetError(); !strings.Contains(refusal, "netns mode is exclusive") {
-		t.Errorf("a claim with an EFA is answered with %q", refusal)
+	efa := nri.Container{Namespace: "ml", PodUID: "pod-efa", CDINames: r.names(r.claim("efa", "a="+card0), ""), CDINamesKnown: true}
+	if _, err := r.Due(t.Context(), efa); !errors.Is(err, grant.ErrExclusiveNetns) {
+		t.Errorf("a container with an EFA and a network of its own is answered with %v", err)
 	}
+	r.awaitEvent("HostNetworkNotChecked", "hostNetwork: true")
 }

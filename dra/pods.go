@@ -19,25 +19,23 @@ import (
 
 const uidIndex = "uid"
 
-// podCache holds this node's pods, for runtimes that show NRI no CDI names. It
-// starts at its first use, so other nodes never pay for the watch.
+// podCache holds this node's pods under NRI injection, where a container may bear no sign of its claims.
+// It starts at its first use: no other install has the right to read pods.
 type podCache struct {
 	client kubernetes.Interface
 	index  func() cache.Indexer
 }
-
-func onNode(node string) string { return "spec.nodeName=" + node }
 
 func newPodCache(ctx context.Context, client kubernetes.Interface, node string) *podCache {
 	return &podCache{client: client, index: sync.OnceValue(func() cache.Indexer {
 		pods := client.CoreV1().Pods(metav1.NamespaceAll)
 		source := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				options.FieldSelector = onNode(node)
+				options.FieldSelector = "spec.nodeName=" + node
 				return pods.List(ctx, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				options.FieldSelector = onNode(node)
+				options.FieldSelector = "spec.nodeName=" + node
 				return pods.Watch(ctx, options)
 			},
 		}, client)
@@ -116,18 +114,4 @@ func containerClaims(pod *corev1.Pod, container string) []claimRef {
 		}
 	}
 	return refs
-}
-
-// podClaims returns the names of all the claims that a pod uses.
-func podClaims(pod *corev1.Pod) []string {
-	var names []string
-	for i := range pod.Spec.ResourceClaims {
-		if name, _, _ := resourceclaim.Name(pod, &pod.Spec.ResourceClaims[i]); name != nil {
-			names = append(names, *name)
-		}
-	}
-	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
-		names = append(names, extended.ResourceClaimName)
-	}
-	return names
 }

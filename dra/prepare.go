@@ -8,7 +8,6 @@ import (
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
@@ -18,7 +17,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/metrics"
-	"github.com/fabricwire/fabricwire/nri"
 )
 
 // claims takes a claim from its prepare to its end.
@@ -40,7 +38,7 @@ func (c *claims) PrepareResourceClaims(ctx context.Context, batch []*resourceapi
 	for _, claim := range batch {
 		start := time.Now()
 		devices, err := c.prepare(ctx, claim)
-		if err != nil && c.rebuild(ctx) {
+		if err != nil && c.rebuild(ctx, claim) {
 			devices, err = c.prepare(ctx, claim)
 		}
 		metrics.Prepare.Observe(start, err)
@@ -81,15 +79,15 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	if err := c.env.Runtime.Err(); err != nil && g.ViaNRI {
 		return nil, fmt.Errorf("its pods would start without devices, because they are injected through NRI and %w; enable NRI in the container runtime", err)
 	}
+	// A claim in use gets this far, and its pod's next sandbox would have no devices.
+	if err := c.env.State().Delivery.Err(); err != nil {
+		return nil, err
+	}
 	c.statuses.due(g)
 	for _, surprise := range sharingSurprises(g) {
 		c.env.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}
-	wantsMemlock := slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool { return h.Memlock != grant.Inherit })
-	if err := c.env.Runtime.Err(); err != nil && wantsMemlock {
-		c.env.Events.WarnPods(g.Namespace, podsOf(claim), nri.MemlockNotRaised, fmt.Sprintf(
-			"claim %s gets its devices, but a container that starts now keeps the runtime's memlock limit, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", g, err))
-	}
+	c.env.WarnOfShortfall(g.Namespace, podsOf(claim), needsOf(g, c.env.State().Host))
 	klog.FromContext(ctx).V(1).Info("Prepared a claim", "claim", g.String(), "devices", len(g.Holdings))
 	return c.files.layout.preparedDevices(g), nil
 }
@@ -123,6 +121,9 @@ func (c *claims) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	if mode := c.env.State().Mode; mode != "" && !mode.Claims() {
 		return nil, errNoClaims
 	}
+	if err := c.env.State().Delivery.Err(); err != nil {
+		return nil, err
+	}
 	// The cards are read while the other checks run.
 	healthy := checkHealth(c.env, claim)
 	if err := c.checkRivals(g); err != nil {
@@ -130,17 +131,6 @@ func (c *claims) admit(ctx context.Context, claim *resourceapi.ResourceClaim) (*
 	}
 	if err := checkShares(claim, c.env.DriverName); err != nil {
 		return nil, err
-	}
-	if host := c.env.State().Host; host.ExclusiveNetns && holdsVerbs(g, host) {
-		for _, user := range g.Pods {
-			pod, err := c.env.Client.CoreV1().Pods(g.Namespace).Get(ctx, user.Name, metav1.GetOptions{})
-			if err != nil {
-				return nil, fmt.Errorf("check whether pod %s uses the host's network: %w", user.Name, err)
-			}
-			if !pod.Spec.HostNetwork {
-				return nil, grant.ErrExclusiveNetns
-			}
-		}
 	}
 	if err := checkAll(ctx, c.env, claim, g); err != nil {
 		return nil, err
@@ -159,13 +149,6 @@ func (c *claims) checkRivals(g *grant.Grant) error {
 		}
 	}
 	return c.env.Rivals.Admit(devices...)
-}
-
-func holdsVerbs(g *grant.Grant, host device.Snapshot) bool {
-	return slices.ContainsFunc(g.Holdings, func(h grant.Holding) bool {
-		dev, found := host.Find(h.Device)
-		return found && dev.Type != device.Neuron
-	})
 }
 
 // book records a grant before any spec names it, so that a crash leaves no spec without an owner.

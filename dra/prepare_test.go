@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,22 +39,80 @@ func TestCDIAndNRIAgreeOnWhatEachRequestGets(t *testing.T) {
 			t.Errorf("request %q: CDI gives %q, NRI %q with memlock %d; want %q", request, viaCDI, summary(edits.Edits), edits.Memlock, want)
 		}
 	}
-	r.awaitEvent(nri.MemlockNotRaised, "runs without NRI")
 	r.unprepare(claim, claim)
 	if left := r.leftovers(); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
 }
 
-func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
+func TestWithoutCDINamesTheMetadataMountsMakeAHolderAndNoPodIsRead(t *testing.T) {
 	r := newRig(t)
 	r.names(r.claim("job", "a="+card0, "b="+card1), "")
+	b := filepath.Join(r.layout.metadataDir(), "uid-job_b.json")
+	for _, c := range []struct {
+		namespace, uid, mount, want string
+		unproven, refused           bool
+	}{
+		{"ml", "pod-job", b, "metadata:b uverbs1:193", false, false},
+		{"ml", "pod-job", "/etc/hosts", "", false, false},
+		{"ml", "pod-job", r.layout.metadataDir(), "", false, false},
+		{"ml", "pod-that-joins", b, "metadata:b uverbs1:193", true, false},
+		{"other", "pod-with-a-hostPath", b, "", false, true},
+	} {
+		due, err := r.Due(t.Context(), nri.Container{Namespace: c.namespace, PodName: "job", PodUID: c.uid, Name: "main", MountSources: []string{c.mount}})
+		if (err != nil) != c.refused || summary(due.Edits) != c.want || due.Unproven != c.unproven {
+			t.Errorf("%+v: got %+v, %v", c, due, err)
+		}
+	}
+	for _, action := range r.api.Actions() {
+		if action.GetResource().Resource == "pods" {
+			t.Errorf("the driver would %s pods", action.GetVerb())
+		}
+	}
+}
+
+func TestNothingIsPreparedOrStartedWhileCDIIsOff(t *testing.T) {
+	r := newRig(t)
+	held := r.claim("held", "a="+card0)
+	r.names(held, "")
+	testkit.Must(t, os.WriteFile(filepath.Join(r.dir, "c.toml"), []byte("version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nenable_cdi = false\n"), 0o644))
+	r.restartWith(func(c *node.Config) { c.RuntimeConfig = "/c.toml" })
+	for _, answer := range r.ask(held, r.claim("new", "a="+card1)) {
+		if !strings.Contains(answer.GetError(), "CDI is off in containerd") {
+			t.Errorf("a claim is answered with %v", answer)
+		}
+	}
+	for uid, refused := range map[string]bool{"pod-held": true, "pod-bystander": false} {
+		if _, err := r.Due(t.Context(), nri.Container{Namespace: "ml", PodUID: uid, Name: "main"}); (err != nil) != refused {
+			t.Errorf("a container of %s: %v", uid, err)
+		}
+	}
+	r.awaitEvent("CDIDisabled", "/c.toml")
+}
+
+func TestAHolderThatNothingCanGiveItsLimitIsTold(t *testing.T) {
+	r := newRig(t)
+	// The driver takes its own limit for the runtime's.
+	var own unix.Rlimit
+	testkit.Must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &own))
+	testkit.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 1 << 15, Max: own.Max}))
+	defer func() { testkit.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &own)) }()
+	r.restartWith(nil)
+	r.names(r.claim("job", "a="+card0), "")
+	r.awaitEvent(nri.MemlockNotRaised, "NRI is off and the memlock hook is turned off")
+}
+
+func TestUnderNRIInjectionOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
+	r := newRig(t)
+	r.names(r.claim("job", "a="+card0, "b="+card1), "")
+	r.restartWith(injectThroughNRI)
 	testkit.Must(t, r.api.Tracker().Add(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "legacy", UID: "pod-legacy"},
 		Status: corev1.PodStatus{ExtendedResourceClaimStatus: &corev1.PodExtendedResourceClaimStatus{
 			ResourceClaimName: "job", RequestMappings: []corev1.ContainerExtendedResourceRequest{{ContainerName: "main", RequestName: "b"}},
 		}},
 	}))
+	mounts := []string{filepath.Join(r.layout.metadataDir(), "uid-job_a.json")}
 	for _, c := range []struct{ pod, uid, container, want string }{
 		{"job", "pod-job", "main", "metadata:a metadata:b uverbs0:192 uverbs1:193"},
 		{"job", "pod-job", "sidecar", ""},
@@ -61,7 +120,7 @@ func TestWithoutCDINamesOnlyThePodsSpecAndStatusMakeAHolder(t *testing.T) {
 		{"legacy", "pod-legacy", "main", "metadata:b uverbs1:193"},
 		{"legacy", "pod-legacy", "sidecar", ""},
 	} {
-		edits, err := r.Due(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container})
+		edits, err := r.Due(t.Context(), nri.Container{Namespace: "ml", PodName: c.pod, PodUID: c.uid, Name: c.container, MountSources: mounts})
 		if err != nil || summary(edits.Edits) != c.want {
 			t.Errorf("%+v: got %q, %v", c, summary(edits.Edits), err)
 		}

@@ -97,11 +97,16 @@ func TestARegistrationCountsEvenIfThePublisherIsBusyThen(t *testing.T) {
 	var uid atomic.Pointer[types.UID]
 	uid.Store(new(types.UID("first")))
 	var lookups atomic.Int32
+	var started atomic.Bool
 	register := func() { r.own.kubelet.record(t.Context(), &registerapi.RegistrationStatus{PluginRegistered: true}) }
 	booted := make(chan struct{})
 	r.api.Lock()
 	r.api.PrependReactor("get", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
 		object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", UID: *uid.Load()}}
+		// The first question is for the runtime's version, and the start waits for it.
+		if !started.Swap(true) {
+			return true, object, nil
+		}
 		// While the publisher reads its owner, the Node is made again, the kubelet registers, and something else wakes it too.
 		<-booted
 		if n := lookups.Add(1); n <= 8 {

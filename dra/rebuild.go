@@ -3,26 +3,26 @@ package dra
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/nri"
+	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 )
 
 // orphanPatience is how long the containers of a force-deleted pod are given to
 // stop, where the runtime does not show which containers those are.
 const orphanPatience = 2 * time.Minute
 
-// rebuild restores unreadable state files from the API. A file gives only its
-// claim's UID, so the claim is sought among those of this node's pods.
-// It reports whether there were any.
-func (c *claims) rebuild(ctx context.Context) bool {
+// rebuild restores unreadable state files from the API. A file gives only its claim's UID, so the
+// claim is sought among those at hand and those that the node knows by name. It reports whether there were any.
+func (c *claims) rebuild(ctx context.Context, atHand ...*resourceapi.ResourceClaim) bool {
 	logger := klog.FromContext(ctx)
 	damaged, err := grant.Read(ctx, c.env.Ledger, (*grant.Ledger).Damaged)
 	if err != nil && ctx.Err() == nil {
@@ -31,8 +31,11 @@ func (c *claims) rebuild(ctx context.Context) bool {
 	if len(damaged) == 0 {
 		return false
 	}
-	inUse, err := c.claimsOnNode(ctx)
+	inUse, err := c.findClaims(ctx, damaged)
 	if err == nil {
+		for _, claim := range atHand {
+			inUse[string(claim.UID)] = claim
+		}
 		err = c.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
 			var errs []error
 			for uid, cause := range damaged {
@@ -51,7 +54,9 @@ func (c *claims) rebuild(ctx context.Context) bool {
 }
 
 func (c *claims) restore(ledger *grant.Ledger, uid string, claim *resourceapi.ResourceClaim) error {
-	if claim == nil || len(holdingsOf(claim, c.env.DriverName)) == 0 {
+	// A claim that has outlived its pod may have been allocated on another node since.
+	here := func(h grant.Holding) bool { return h.Pool == c.env.NodeName }
+	if claim == nil || !slices.ContainsFunc(holdingsOf(claim, c.env.DriverName), here) {
 		if c.mayBeHeld(uid) {
 			return nil
 		}
@@ -73,7 +78,7 @@ func (c *claims) mayBeHeld(uid string) bool {
 			return true
 		}
 	}
-	if seeing && !slices.ContainsFunc(containers, func(c nri.Container) bool { return !c.CDINamesKnown }) {
+	if seeing && !c.env.InjectNRI {
 		return false
 	}
 	if c.orphans[uid].IsZero() {
@@ -82,22 +87,28 @@ func (c *claims) mayBeHeld(uid string) bool {
 	return time.Since(c.orphans[uid]) < orphanPatience
 }
 
-func (c *claims) claimsOnNode(ctx context.Context) (map[string]*resourceapi.ResourceClaim, error) {
-	listCtx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	pods, err := c.env.Client.CoreV1().Pods(metav1.NamespaceAll).List(listCtx, metav1.ListOptions{FieldSelector: onNode(c.env.NodeName)})
-	if err != nil {
-		return nil, err
+// findClaims returns claims by UID. Their names come from their metadata files, or else from the kubelet.
+func (c *claims) findClaims(ctx context.Context, uids map[string]error) (map[string]*resourceapi.ResourceClaim, error) {
+	var names []types.NamespacedName
+	for uid := range uids {
+		if name, found := c.files.layout.claimName(uid); found {
+			names = append(names, name)
+		}
+	}
+	if len(names) < len(uids) {
+		account, err := kubelet.Ask(ctx, c.env.Files, c.env.KubeletDir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		names = append(names, account.Claims(c.env.DriverName)...)
 	}
 	found := map[string]*resourceapi.ResourceClaim{}
-	for i := range pods.Items {
-		for _, name := range podClaims(&pods.Items[i]) {
-			claim, err := getClaim(ctx, c.env, pods.Items[i].Namespace, name)
-			if err == nil {
-				found[string(claim.UID)] = claim
-			} else if !apierrors.IsNotFound(err) {
-				return nil, err
-			}
+	for _, name := range names {
+		claim, err := getClaim(ctx, c.env, name.Namespace, name.Name)
+		if err == nil {
+			found[string(claim.UID)] = claim
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
 		}
 	}
 	return found, nil

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
@@ -25,13 +25,25 @@ func TestTheCardOfAForceDeletedPodStaysTakenWhenItsStateIsDamaged(t *testing.T) 
 	r.names(first, "")
 	r.halt()
 	testkit.Must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-first.json"), 20))
-	testkit.Must(t, r.api.Tracker().Delete(schema.GroupVersionResource{Version: "v1", Resource: "pods"}, "ml", "first"))
+	testkit.Must(t, r.api.ResourceV1().ResourceClaims("ml").Delete(t.Context(), "first", metav1.DeleteOptions{}))
 	r.boot("second")
 	if got, want := r.ask(next)[0].GetError(), "claim ml/next: "+grant.ErrDamaged.Error(); got != want {
 		t.Errorf("got %q", got)
 	}
 	r.unprepare(first)
 	r.names(next, "")
+}
+
+func TestAClaimWithNeitherStateNorMetadataIsRebuiltWhenTheKubeletAsksForIt(t *testing.T) {
+	r := newRig(t)
+	claim := r.claim("job", "a="+card0)
+	r.names(claim, "")
+	r.halt()
+	testkit.Must(t, os.Truncate(filepath.Join(r.layout.pluginDir, "claims/uid-job.json"), 20), os.RemoveAll(r.layout.metadataDir()))
+	r.boot("second")
+	if got := r.inject(r.names(claim, "")); got != "metadata:a uverbs0:192" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func injectThroughNRI(c *node.Config) { c.InjectNRI = true }

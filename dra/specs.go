@@ -11,6 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/delivery"
 )
 
 // CDI names are DRIVER/claim=UID_REQUEST_DEVICE for a device, and
@@ -27,11 +28,10 @@ func deviceEntry(g *grant.Grant, h grant.Holding) string {
 	return g.UID + "_" + h.BaseRequest() + "_" + h.Device
 }
 
-// parseName returns the claim and request behind one of this driver's CDI names.
-func (l layout) parseName(name string) (uid, request string, ours bool) {
-	kind, entry, _ := strings.Cut(name, "=")
+// parseEntry returns the claim and request behind the name of a spec's entry.
+func parseEntry(entry string) (uid, request string, valid bool) {
 	fields := strings.Split(entry, "_")
-	if kind != l.claimKind() || len(fields) < 2 {
+	if len(fields) < 2 {
 		return "", "", false
 	}
 	return fields[0], fields[1], true
@@ -61,9 +61,28 @@ type claimFiles struct {
 	layout layout
 }
 
+// spec adds the backstop. Where there can be none, each prepare says so.
+func (f *claimFiles) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) {
+	spec, err := f.layout.spec(g, host)
+	if err == nil {
+		spec.ContainerEdits, _ = f.env.Memlock.Backstop(f.env.State().Delivery, needsOf(g, host))
+	}
+	return spec, err
+}
+
+func needsOf(g *grant.Grant, host device.Snapshot) []delivery.Need {
+	needs := make([]delivery.Need, 0, len(g.Holdings))
+	for _, h := range g.Holdings {
+		if d, found := host.Find(h.Device); found {
+			needs = append(needs, delivery.NeedOf(host, d, h.Terms))
+		}
+	}
+	return needs
+}
+
 // write puts a claim's metadata in place, and then the spec that mounts it. isNew says that there is no spec yet.
 func (f *claimFiles) write(g *grant.Grant, host device.Snapshot, isNew bool) error {
-	spec, err := f.layout.spec(g, host)
+	spec, err := f.spec(g, host)
 	if err == nil {
 		err = f.layout.writeMetadata(g, host, isNew)
 	}
@@ -90,7 +109,7 @@ func (f *claimFiles) SyncFiles(ctx context.Context) error {
 		host, want := f.env.State().Host, cdi.Files{}
 		var errs []error
 		for _, g := range ledger.All() {
-			spec, err := f.layout.spec(g, host)
+			spec, err := f.spec(g, host)
 			if err == nil {
 				want[f.layout.claimSpec(g.UID)] = spec
 			}

@@ -1,7 +1,7 @@
 package nri
 
 import (
-	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -9,14 +9,6 @@ import (
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/grant"
-)
-
-const (
-	memlockType = "RLIMIT_MEMLOCK"
-	// memlockMark records that the limit was set, since older runtimes show no
-	// limits of running containers. It grants nothing.
-	memlockMark = "fabricwire.io/memlock"
 )
 
 // shortfall is how a container differs from what it is due.
@@ -25,8 +17,8 @@ type shortfall struct {
 	mounts []cdi.Mount
 	// foreign are verbs nodes that it has and is not due.
 	foreign []device.Node
-	// memlock is the limit that it has, or nil if none shows.
-	memlock *api.POSIXRlimit
+	// gated is true if it has the [Gate].
+	gated bool
 }
 
 func compare(c *api.Container, due cdi.Edits) shortfall {
@@ -54,11 +46,7 @@ func compare(c *api.Container, due cdi.Edits) shortfall {
 			s.mounts = append(s.mounts, mount)
 		}
 	}
-	for _, limit := range c.GetRlimits() {
-		if limit.GetType() == memlockType {
-			s.memlock = limit
-		}
-	}
+	s.gated = slices.ContainsFunc(c.GetMounts(), func(m *api.Mount) bool { return m.GetSource() == Gate.HostPath })
 	return s
 }
 
@@ -69,30 +57,22 @@ func (s shortfall) stale() bool { return len(s.nodes) > 0 && len(s.foreign) > 0 
 
 // adjustment adds only what is not there already. Two plugins that set the same
 // thing fail the container, and during a rolling update there are two of this one.
-func (s shortfall) adjustment(due cdi.Edits) *api.ContainerAdjustment {
+func (s shortfall) adjustment() *api.ContainerAdjustment {
 	adjust := &api.ContainerAdjustment{}
 	for _, node := range s.nodes {
 		adjust.AddDevice(&api.LinuxDevice{
 			Path: node.Path, Type: "c", Major: int64(node.Major), Minor: int64(node.Minor), FileMode: api.FileMode(cdi.NodeMode),
 		})
 	}
-	for _, mount := range s.mounts {
+	mounts := s.mounts
+	if s.gated {
+		// Older runtimes cannot remove a mount, but all can replace one.
+		mounts = append(mounts, cdi.Mount{HostPath: os.DevNull, ContainerPath: Gate.ContainerPath})
+	}
+	for _, mount := range mounts {
 		adjust.AddMount(&api.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Type: "bind", Options: mount.Options()})
 	}
-	if due.Memlock != 0 && s.memlock == nil {
-		adjust.AddRlimit(memlockType, due.Memlock, due.Memlock)
-		adjust.AddAnnotation(memlockMark, grant.Memlock(due.Memlock).String())
-	}
 	return adjust
-}
-
-// lowMemlock describes a limit that something else has set too low, or returns "".
-func (s shortfall) lowMemlock(c *api.Container, due cdi.Edits) string {
-	if s.memlock == nil || s.memlock.GetSoft() >= due.Memlock || c.GetAnnotations()[memlockMark] != "" {
-		return ""
-	}
-	return fmt.Sprintf("container %s keeps a memlock limit of %d bytes instead of %s, because the runtime's base spec or another NRI plugin set it; raise or remove it there",
-		c.GetName(), s.memlock.GetSoft(), grant.Memlock(due.Memlock))
 }
 
 func listNodes(nodes []device.Node) string {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/stub"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/internal/host/access"
@@ -23,7 +24,7 @@ const (
 	pluginIndex = "90"
 
 	firstRetry = 100 * time.Millisecond
-	// lastRetry is short because holders that start in between miss their limit.
+	// lastRetry is short because holders that start in between depend on their specs alone.
 	lastRetry        = 2 * time.Second
 	handshakeTimeout = 30 * time.Second
 )
@@ -60,15 +61,30 @@ func (p *Plugin) Err() error {
 // Running returns containers that have not stopped, every holder among them. It
 // returns false while the plugin is not connected.
 func (p *Plugin) Running() ([]Container, bool) {
-	p.mu.Lock()
-	s := p.session
-	p.mu.Unlock()
+	s := p.current()
 	if s == nil {
 		return nil, false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.running)), true
+}
+
+// Pods returns the pods whose sandbox runs. It returns false while the plugin is not connected.
+func (p *Plugin) Pods() ([]types.NamespacedName, bool) {
+	s := p.current()
+	if s == nil {
+		return nil, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.pods)), true
+}
+
+func (p *Plugin) current() *session {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.session
 }
 
 func (p *Plugin) set(s *session, err error) {

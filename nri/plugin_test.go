@@ -12,9 +12,11 @@ import (
 
 	"github.com/containerd/nri/pkg/adaptation"
 	"github.com/containerd/nri/pkg/api"
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
@@ -24,8 +26,12 @@ var due = cdi.Edits{
 	Memlock: cdi.Unlimited,
 }
 
+var hook = &specs.Hook{Path: "/plugin/memlock-hook"}
+
 // source treats containers by their names.
 type source struct {
+	baseline grant.Baseline
+
 	mu       sync.Mutex
 	warnings []string
 }
@@ -33,7 +39,11 @@ type source struct {
 func (*source) Due(_ context.Context, c Container) (Due, error) {
 	switch c.Name {
 	case "holder":
-		return Due{Edits: due}, nil
+		return Due{Edits: due, Hook: hook}, nil
+	case "modest":
+		return Due{Edits: cdi.Edits{Nodes: due.Nodes, Memlock: 1 << 20}}, nil
+	case "unproven":
+		return Due{Edits: due, Unproven: true}, nil
 	case "injected":
 		return Due{Edits: cdi.Edits{Nodes: due.Nodes}, ViaNRI: true}, nil
 	case "late":
@@ -42,7 +52,7 @@ func (*source) Due(_ context.Context, c Container) (Due, error) {
 	return Due{}, nil
 }
 
-func (*source) Adjusted(Container, uint64) {}
+func (s *source) Baseline() grant.Baseline { return s.baseline }
 
 func (s *source) Warn(c Container, reason, _ string) {
 	s.mu.Lock()
@@ -97,7 +107,7 @@ func container(id, name string, minor int64, memlock uint64) *api.Container {
 		c.Mounts = []*api.Mount{{Source: "/opt/amazon/efa", Destination: "/opt/efa"}}
 	}
 	if memlock != 0 {
-		c.Rlimits = []*api.POSIXRlimit{{Type: memlockType, Soft: memlock, Hard: memlock}}
+		c.Rlimits = []*api.POSIXRlimit{{Type: grant.MemlockType, Soft: memlock, Hard: memlock}}
 	}
 	return c
 }
@@ -115,6 +125,8 @@ func TestContainersGetOnlyWhatTheyLackEvenWithTwoPluginsConnected(t *testing.T) 
 	second := connect(t, runtime, socket)
 	extra := container("extra", "holder", 195, 0)
 	extra.Linux.Devices = append(extra.Linux.Devices, container("", "", 200, 0).GetLinux().GetDevices()...)
+	gated := container("gated", "holder", 195, 0)
+	gated.Mounts = append(gated.Mounts, &api.Mount{Source: Gate.HostPath, Destination: Gate.ContainerPath})
 	for _, c := range []struct {
 		container *api.Container
 		want      string
@@ -127,6 +139,9 @@ func TestContainersGetOnlyWhatTheyLackEvenWithTwoPluginsConnected(t *testing.T) 
 		{container("low", "holder", 195, 65536), "0 nodes, 0 mounts, 0 limits"},
 		{container("stale", "holder", 194, 0), "given /dev/infiniband/uverbs2 (231:194) in place of its own /dev/infiniband/uverbs3 (231:195)"},
 		{container("no-spec", "injected", 194, 0), "1 nodes, 0 mounts, 0 limits"},
+		{gated, "0 nodes, 1 mounts, 1 limits"},
+		{container("joined", "unproven", 195, 0), "0 nodes, 0 mounts, 1 limits"},
+		{container("forged", "unproven", 0, 0), "lacks the rest of that claim"},
 		{container("late", "late", 0, 0), "fabricwire: no answer"},
 	} {
 		if got, err := create(t, runtime, c.container); err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
@@ -146,16 +161,18 @@ func TestItConnectsLateAndAuditsWhatItMissed(t *testing.T) {
 	}
 	marked, stopped := container("marked", "holder", 195, 0), container("stopped", "holder", 0, 0)
 	marked.Annotations, stopped.State = map[string]string{memlockMark: "unlimited"}, api.ContainerState_CONTAINER_STOPPED
-	runtime := startRuntime(t, socket, container("fine", "holder", 195, cdi.Unlimited), marked, stopped, container("other", "sidecar", 0, 0),
+	hooked := container("hooked", "holder", 195, 0)
+	hooked.Hooks = &api.Hooks{CreateRuntime: []*api.Hook{{Path: hook.Path}}}
+	runtime := startRuntime(t, socket, container("fine", "holder", 195, cdi.Unlimited), marked, hooked, stopped, container("other", "sidecar", 0, 0),
 		container("renumbered", "holder", 194, cdi.Unlimited), container("missed", "holder", 195, 0))
 	testkit.Eventually(t, "the audit", func() bool { return slices.Contains(s.warned(), "missed MemlockNotRaised") })
-	if got := s.warned(); !slices.Equal(got, []string{"renumbered DeviceChanged", "missed MemlockNotRaised"}) {
+	if got := s.warned(); !slices.Equal(got, []string{"hooked MemlockNotInExec", "renumbered DeviceChanged", "missed MemlockNotRaised"}) {
 		t.Errorf("warned of %q", got)
 	}
 
 	runtime.BlockPluginSync().Unblock()
 	_, err := runtime.StopContainer(t.Context(), &api.StopContainerRequest{Pod: pod, Container: marked})
-	if running, _ := plugin.Running(); errors.Join(err, plugin.Err()) != nil || len(running) != 4 {
+	if running, _ := plugin.Running(); errors.Join(err, plugin.Err()) != nil || len(running) != 5 {
 		t.Errorf("running: %+v; errors: %v, %v", running, err, plugin.Err())
 	}
 }
@@ -183,4 +200,22 @@ func TestOnlyRecentRuntimesAreTrustedToShowCDINames(t *testing.T) {
 			t.Errorf("%s: got %v, %v", runtime, !want, err)
 		}
 	}
+}
+
+func TestAPodRunsFromItsSandboxsStartToItsStop(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	runtime := startRuntime(t, socket)
+	plugin := Start(t.Context(), socket, &source{})
+	runtime.BlockPluginSync().Unblock()
+	expect := func(when, want string) {
+		t.Helper()
+		if pods, seeing := plugin.Pods(); !seeing || fmt.Sprint(pods) != want {
+			t.Errorf("%s: the pods are %v, want %s", when, pods, want)
+		}
+	}
+	expect("with a sandbox that has no process", "[]")
+	testkit.Must(t, runtime.RunPodSandbox(t.Context(), &api.RunPodSandboxRequest{Pod: pod}))
+	expect("before any container", "[ml/job]")
+	testkit.Must(t, runtime.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: pod}))
+	expect("stopped", "[]")
 }

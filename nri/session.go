@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/fabricwire/fabricwire/internal/grant"
@@ -23,13 +24,16 @@ const hookTimeout = 1500 * time.Millisecond
 
 // session handles the runtime's calls over one connection.
 type session struct {
-	source        Source
-	showsCDINames atomic.Bool
+	source Source
+	// An empty list of CDI names or limits means that there are none only if the runtime shows them.
+	showsCDINames, showsLimits atomic.Bool
 	// synchronized delivers, once, the containers that ran before this session.
 	synchronized chan []existing
 
 	mu      sync.Mutex
 	running map[string]Container
+	// pods are those whose sandbox runs, by its id.
+	pods map[string]types.NamespacedName
 }
 
 type existing struct {
@@ -38,14 +42,18 @@ type existing struct {
 }
 
 func newSession(source Source) *session {
-	return &session{source: source, synchronized: make(chan []existing, 1), running: map[string]Container{}}
+	return &session{source: source, synchronized: make(chan []existing, 1), running: map[string]Container{}, pods: map[string]types.NamespacedName{}}
 }
 
-// Configure learns whether an empty list of CDI names means that there are none.
-// containerd shows them from 2.3, and CRI-O does not up to 1.37.
+// Configure learns what the runtime shows. containerd shows CDI names and limits from 2.3.
+// CRI-O shows limits from 1.36, and no CDI names up to 1.37.
 func (s *session) Configure(_ context.Context, _, runtime, runtimeVersion string) (api.EventMask, error) {
 	v, err := version.ParseGeneric(runtimeVersion)
-	s.showsCDINames.Store(err == nil && strings.Contains(runtime, "containerd") && v.AtLeast(version.MajorMinor(2, 3)))
+	atLeast := func(name string, major, minor uint) bool {
+		return err == nil && strings.Contains(runtime, name) && v.AtLeast(version.MajorMinor(major, minor))
+	}
+	s.showsCDINames.Store(atLeast("containerd", 2, 3))
+	s.showsLimits.Store(atLeast("containerd", 2, 3) || atLeast("cri-o", 1, 36))
 	return 0, nil
 }
 
@@ -54,12 +62,17 @@ func (s *session) Synchronize(_ context.Context, pods []*api.PodSandbox, contain
 	sandboxes := map[string]*api.PodSandbox{}
 	for _, pod := range pods {
 		sandboxes[pod.GetId()] = pod
+		if pod.GetPid() != 0 {
+			s.rememberPod(pod)
+		}
 	}
 	var found []existing
 	for _, c := range containers {
 		if c.GetState() != api.ContainerState_CONTAINER_STOPPED {
 			described := describe(sandboxes[c.GetPodSandboxId()], c, s.showsCDINames.Load())
 			s.remember(described)
+			// A sandbox of CRI-O's may have no process of its own.
+			s.rememberPod(sandboxes[c.GetPodSandboxId()])
 			found = append(found, existing{described, c})
 		}
 	}
@@ -89,20 +102,34 @@ func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, spec
 		return nil, nil, fmt.Errorf("fabricwire: container %s was given %s in place of its own %s; if the devices were just renumbered the kubelet's retry succeeds, "+
 			"otherwise stop whatever else injects those nodes", c.Name, listNodes(short.foreign), listNodes(short.nodes))
 	}
+	if due.Unproven && len(short.nodes)+len(short.mounts) > 0 {
+		return nil, nil, fmt.Errorf("fabricwire: container %s mounts a claim's metadata, but lacks the rest of that claim; "+
+			"if its devices have just changed the kubelet's retry succeeds, otherwise remove the hostPath", c.Name)
+	}
 	if len(short.foreign) > 0 {
 		s.source.Warn(c, ForeignDevices, fmt.Sprintf("container %s also has %s, which it was not granted and others may hold; "+
 			"it is privileged, or another plugin injects them", c.Name, listNodes(short.foreign)))
 	}
-	if message := short.lowMemlock(spec, due.Edits); message != "" {
-		s.source.Warn(c, MemlockNotRaised, message)
-	}
+	adjust := short.adjustment()
+	s.judgeMemlock(c, spec, due, false).adjust(adjust)
 	c.Holdings = due.Holdings
 	s.remember(c)
-	if short.memlock != nil {
-		due.Memlock = 0
+	return adjust, nil, nil
+}
+
+// judgeMemlock warns of a limit that is too low and that this plugin cannot mend.
+func (s *session) judgeMemlock(c Container, spec *api.Container, due Due, missed bool) memlock {
+	limit := memlockOf(spec, due, s.source.Baseline(), s.showsLimits.Load())
+	if reason, message := limit.warning(c.Name, missed); reason != "" {
+		s.source.Warn(c, reason, message)
 	}
-	s.source.Adjusted(c, due.Memlock)
-	return short.adjustment(due.Edits), nil, nil
+	return limit
+}
+
+// RunPodSandbox notes a pod that may still be pulling its images.
+func (s *session) RunPodSandbox(_ context.Context, pod *api.PodSandbox) error {
+	s.rememberPod(pod)
+	return nil
 }
 
 // StopContainer is also called for a container that ends by itself.
@@ -129,7 +156,14 @@ func (s *session) RemovePodSandbox(_ context.Context, pod *api.PodSandbox) error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.running, func(_ string, c Container) bool { return c.sandbox == pod.GetId() })
+	delete(s.pods, pod.GetId())
 	return nil
+}
+
+func (s *session) rememberPod(pod *api.PodSandbox) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pods[pod.GetId()] = types.NamespacedName{Namespace: pod.GetNamespace(), Name: pod.GetName()}
 }
 
 func (s *session) remember(c Container) {
@@ -151,7 +185,6 @@ func (s *session) identify(id string, holdings []grant.Holding) {
 // audit warns of what happened to a holder while no plugin was connected. A
 // running container cannot be mended.
 func (s *session) audit(ctx context.Context, c existing) {
-	const cure = "; restart the pod"
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	due, err := s.source.Due(ctx, c.Container)
@@ -168,10 +201,7 @@ func (s *session) audit(ctx context.Context, c existing) {
 		if short.stale() {
 			message += " and has " + listNodes(short.foreign) + " instead"
 		}
-		s.source.Warn(c.Container, DeviceChanged, message+cure)
+		s.source.Warn(c.Container, DeviceChanged, message+"; restart the pod")
 	}
-	if due.Memlock != 0 && short.memlock == nil && c.spec.GetAnnotations()[memlockMark] == "" {
-		s.source.Warn(c.Container, MemlockNotRaised,
-			fmt.Sprintf("container %s started while fabricwire's NRI plugin was not connected, so its memlock limit was not raised%s", c.Name, cure))
-	}
+	s.judgeMemlock(c.Container, c.spec, due, true)
 }

@@ -64,6 +64,8 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI `socket`, or empty to run without NRI")
 	flags.Var(f.inject, "inject", "what delivers nodes and mounts; nri is for runtimes whose CDI is off")
 	flags.Var(&c.Policy.Memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
+	flags.BoolVar(&c.MemlockHook, "memlock-hook", true, "put a hook into specs that raises a holder's limit where NRI does not; the runtime runs it from the kubelet's directory")
+	flags.StringVar(&c.RuntimeConfig, "runtime-config", "", "the `path` of containerd's configuration on the node, if it is in no usual place")
 	flags.IntVar(&c.Shares, "shares", 1, "`number` of claims or containers that may hold one card at once, with no isolation; Neuron devices are never shared")
 	flags.BoolVar(&c.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")

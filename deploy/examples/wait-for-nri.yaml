@@ -1,4 +1,4 @@
-# A pod that waits for fabricwire's NRI plugin rather than start with a low memlock limit.
+# A pod that waits for fabricwire's NRI plugin, so that `kubectl exec` gets the memlock limit too.
 # The runtime must check the annotation: see deploy/containerd/required-plugins.toml.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate

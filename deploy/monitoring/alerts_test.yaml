@@ -62,7 +62,7 @@ tests:
         eval_time: 22m
         exp_alerts:
           - exp_labels: {severity: warning, node: bad}
-            exp_annotations: {summary: 'Containers that start on bad keep a low memlock limit: run fabricwire doctor there.'}
+            exp_annotations: {summary: 'Containers that start on bad may wait, or have a low memlock limit under kubectl exec: run fabricwire doctor there.'}
       - alertname: FabricwireHoldersUnnamed
         eval_time: 22m
         exp_alerts:

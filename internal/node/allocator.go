@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/events"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/report"
@@ -42,6 +43,8 @@ type Allotment struct {
 	Holdings []grant.Holding
 	// ViaNRI is true if the kubelet was given no CDI names for the devices.
 	ViaNRI bool
+	// Unproven is true if only a mount says that the container holds them.
+	Unproven bool
 }
 
 // Holder is a pod with its devices. The pod's name or UID is empty if it is not known.
@@ -62,6 +65,7 @@ type Env struct {
 	// Files are the node's files.
 	Files    *nodefs.FS
 	Runtime  *Runtime
+	Memlock  *delivery.Memlock
 	Rivals   *rival.Watcher
 	Probe    *health.Probe
 	Events   *events.Recorder

@@ -26,6 +26,10 @@ type Config struct {
 	NRISocket string
 	// InjectNRI makes NRI alone deliver nodes and mounts, for a runtime whose CDI is off.
 	InjectNRI bool
+	// MemlockHook lets specs carry the hook that raises a holder's limit where NRI does not.
+	MemlockHook bool
+	// RuntimeConfig is containerd's main file, if it is in no usual place.
+	RuntimeConfig string
 
 	// Mode is the APIs that offer devices. With ModeByLabel, the Node's label overrides it.
 	Mode        api.Mode

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -14,18 +13,13 @@ import (
 
 // followKubeletVersion sets [State.KubeletSparesDRALimits]. It asks only once that matters, which on most nodes is never.
 func (p *Plugin) followKubeletVersion(ctx context.Context) error {
-	for state := p.env.State(); !slices.ContainsFunc(state.Devices, func(d Device) bool { return d.LimitViaDRA }); state = p.env.State() {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-state.Replaced():
-		}
+	if !p.await(ctx, func(s *State) bool {
+		return slices.ContainsFunc(s.Devices, func(d Device) bool { return d.LimitViaDRA })
+	}) {
+		return nil
 	}
 	for ok := true; ok; ok = wake.Sleep(ctx, 10*time.Second) {
 		object, err := p.env.Client.CoreV1().Nodes().Get(ctx, p.env.NodeName, metav1.GetOptions{})
-		if apierrors.IsForbidden(err) {
-			break // a chart that serves only limits grants no such right
-		}
 		if err == nil {
 			v, err := version.ParseGeneric(object.Status.NodeInfo.KubeletVersion)
 			p.loop.tell(func(in *inputs) { in.kubeletSparesDRALimits = err == nil && v.AtLeast(version.MajorMinor(1, 36)) })

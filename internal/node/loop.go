@@ -11,6 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
@@ -25,6 +26,7 @@ type inputs struct {
 
 	probed                 map[string]health.Fault
 	conflicts              rival.Conflicts
+	delivery               delivery.Status
 	use                    grant.Use
 	shares                 int
 	mode, predecessor      api.Mode
@@ -35,10 +37,15 @@ type inputs struct {
 func nextState(in inputs, states []health.State, before turns, now time.Time, delay time.Duration) (*State, turns) {
 	s := &State{
 		Host: health.Usable(in.host, in.probed), scanned: in.host, Scans: in.scans, Conflicts: in.conflicts,
-		Mode: in.mode, Predecessor: in.predecessor, KubeletSparesDRALimits: in.kubeletSparesDRALimits,
+		Delivery: in.delivery, Mode: in.mode, Predecessor: in.predecessor, KubeletSparesDRALimits: in.kubeletSparesDRALimits,
 	}
 	for _, state := range states {
-		s.Devices = append(s.Devices, Device{State: state, Conflict: in.conflicts.Reason(state.Device)})
+		d := Device{State: state, Conflict: in.conflicts.Reason(state.Device)}
+		// A restarted kubelet fails a pod whose cards are not healthy.
+		if len(in.use.Limits[state.Name]) == 0 {
+			d.Undeliverable = in.delivery.Fault
+		}
+		s.Devices = append(s.Devices, d)
 	}
 	var after turns
 	s.Devices, after = divide(s.Devices, in, before, now, delay)

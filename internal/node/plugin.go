@@ -20,7 +20,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/node/events"
 	"github.com/fabricwire/fabricwire/internal/node/report"
-	"github.com/fabricwire/fabricwire/internal/node/rlimit"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -29,6 +28,7 @@ type Plugin struct {
 	env        *Env
 	loop       *loop
 	allocators []Allocator
+	bootID     string
 
 	// The allocators stop first, since the calls that they finish need all the rest.
 	serving, supporting stage
@@ -76,6 +76,9 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	// A restart gives a dead card no second chance, not even in a spec.
 	p.followCounters()
 	p.followMode()
+	if err := p.followDelivery(ctx); err != nil {
+		return err
+	}
 	for _, build := range allocators {
 		allocator, err := build(ctx, p.env)
 		if err != nil {
@@ -118,6 +121,7 @@ func (p *Plugin) openFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.bootID = boot
 	if p.env.Ledger, err = grant.OpenStore(ctx, p.env.PluginDir(), boot); err != nil {
 		return err
 	}
@@ -129,7 +133,7 @@ func (p *Plugin) connectRuntime() {
 	mounted := p.env.writtenDirs()
 	if socket := p.env.NRISocket; socket != "" {
 		ctx := p.supporting.ctx
-		plugin := nri.Start(ctx, socket, runtimeSource{p, rlimit.NewCeiling(p.env.Client, p.env.Events)})
+		plugin := nri.Start(ctx, socket, runtimeSource{p})
 		p.env.Runtime.plugin.Store(plugin)
 		// A call that came after the ledger was closed would fail its container.
 		p.supporting.tasks.Go(plugin.Wait)

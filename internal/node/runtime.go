@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/node/rlimit"
 	"github.com/fabricwire/fabricwire/nri"
 )
 
@@ -32,6 +33,14 @@ func (r *Runtime) Running() ([]nri.Container, bool) {
 	return nil, false
 }
 
+// Pods returns the pods that run, or false if NRI does not show them.
+func (r *Runtime) Pods() ([]types.NamespacedName, bool) {
+	if plugin := r.plugin.Load(); plugin != nil {
+		return plugin.Pods()
+	}
+	return nil, false
+}
+
 // Due returns what a container must have from all allocators, or why it must not start at this moment.
 func (p *Plugin) Due(ctx context.Context, c nri.Container) (nri.Due, error) {
 	due := nri.Due{ViaNRI: true}
@@ -41,6 +50,7 @@ func (p *Plugin) Due(ctx context.Context, c nri.Container) (nri.Due, error) {
 		errs = append(errs, err)
 		due.Holdings = append(due.Holdings, allotment.Holdings...)
 		due.ViaNRI = due.ViaNRI && (allotment.ViaNRI || len(allotment.Holdings) == 0)
+		due.Unproven = due.Unproven || allotment.Unproven
 	}
 	err := errors.Join(errs...)
 	if err == nil {
@@ -63,8 +73,7 @@ func (p *Plugin) edits(c nri.Container, holdings []grant.Holding) (cdi.Edits, er
 		case !p.env.Host.Current(d):
 			// This is the last moment at which a stale number can be caught.
 			return cdi.Edits{}, fmt.Errorf("device %s has just changed; the kubelet will retry", h.Device)
-		case host.ExclusiveNetns && !c.HostNetwork && d.Type != device.Neuron:
-			// A second pod on a prepared claim, like any pod with a limit, has passed no earlier check.
+		case grant.NeedsHostNetwork(host, d) && !c.HostNetwork:
 			return cdi.Edits{}, grant.ErrExclusiveNetns
 		}
 		all = append(all, edits)
@@ -80,20 +89,21 @@ func (p *Plugin) edits(c nri.Container, holdings []grant.Holding) (cdi.Edits, er
 }
 
 // runtimeSource is the plugin as NRI sees it. It keeps memlock within what the runtime may set.
-type runtimeSource struct {
-	plugin  *Plugin
-	ceiling *rlimit.Ceiling
-}
+type runtimeSource struct{ plugin *Plugin }
 
 func (s runtimeSource) Due(ctx context.Context, c nri.Container) (nri.Due, error) {
 	due, err := s.plugin.Due(ctx, c)
-	due.Memlock = s.ceiling.Limit(c, due.Memlock)
+	memlock := s.plugin.env.Memlock
+	limit, limited := memlock.Limit(due.Memlock)
+	if limited != nil {
+		s.Warn(c, "MemlockLimited", limited.Message+". "+limited.Fix)
+	}
+	due.Memlock = limit
+	due.Hook = memlock.Hook(due.Edits)
 	return due, err
 }
 
-func (s runtimeSource) Adjusted(c nri.Container, memlock uint64) {
-	s.ceiling.Verify(s.plugin.supporting.ctx, c, memlock)
-}
+func (s runtimeSource) Baseline() grant.Baseline { return s.plugin.env.Memlock.Baseline() }
 
 func (s runtimeSource) Warn(c nri.Container, reason, message string) {
 	s.plugin.env.Events.WarnContainer(c, reason, message)

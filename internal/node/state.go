@@ -5,8 +5,10 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
+	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
 // State is the only answer to "what is on offer here?". It is never changed once published.
@@ -21,6 +23,7 @@ type State struct {
 	Settled bool
 
 	Conflicts rival.Conflicts
+	Delivery  delivery.Status
 	// Mode is empty until the Node's label has been read, where that counts.
 	Mode api.Mode
 	// Predecessor is what the process that this one replaces serves, for as long as that runs.
@@ -41,6 +44,8 @@ type Device struct {
 	health.State
 	// Conflict names another allocator that has the card, or may hand it out.
 	Conflict string
+	// Undeliverable says why no container could be given the card.
+	Undeliverable finding.Finding
 	// NoClaims and NoLimits say why the card is kept from one API for the sake of the other. Neither is a fault.
 	NoClaims, NoLimits string
 	// Claimed and LimitIDs are set only for a card that is kept from the API through which it is held.
@@ -55,11 +60,14 @@ type Device struct {
 // Class returns the class to which the card belongs.
 func (d Device) Class() api.Class { return api.ClassOf(d.Type) }
 
-// Condition is the card's health as the cluster is told it, in which a conflict counts as a fault.
+// Condition is the card's health as the cluster is told it, in which a conflict or the runtime's fault counts as its own.
 func (d Device) Condition() health.State {
 	condition := d.State
 	if d.Conflict != "" && d.Healthy() {
 		condition.Code, condition.Reason = rival.Code, d.Conflict
+	}
+	if condition.Healthy() {
+		condition.Code, condition.Reason = d.Undeliverable.Code, d.Undeliverable.Message
 	}
 	return condition
 }

@@ -142,9 +142,9 @@ func TestEachHostPathIsOneValue(t *testing.T) {
 				`--resource-config=efa={"apiVersion":"fabricwire.io/v1alpha1","kind":"DeviceConfig","memlock":"1048576"}`},
 		},
 		{
-			values: `{api: dra, memlock: 68719476736, paths: {nriSocket: ""}}`,
+			values: `{api: dra, memlock: 68719476736, memlockHook: false, paths: {nriSocket: ""}}`,
 			paths:  []string{"/var/lib/kubelet/device-plugins", "/var/lib/kubelet/plugins/fabricwire.io", "/var/lib/kubelet/plugins_registry", "/var/run/cdi"},
-			args:   []string{"--nri-socket=", "--memlock=68719476736"},
+			args:   []string{"--nri-socket=", "--memlock=68719476736", "--memlock-hook=false"},
 		},
 	} {
 		pod := driverPod(t, c.values).Spec

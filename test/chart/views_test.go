@@ -48,3 +48,14 @@ func TestOnlyTheInitContainerSeesLogsAndConfiguration(t *testing.T) {
 		}
 	}
 }
+
+func TestTheHostsMountsAreShownOnlyForTheHook(t *testing.T) {
+	// helm upgrade --reuse-values leaves the value unset.
+	for values, want := range map[string]bool{"": true, "memlockHook: null": true, "memlockHook: false": false} {
+		pod := driverPod(t, values).Spec
+		mounted := slices.Contains(hostPaths(pod, pod.Containers), "/proc/1/mountinfo File")
+		if off := slices.Contains(pod.Containers[0].Args, "--memlock-hook=false"); mounted != want || off == want {
+			t.Errorf("with %q the host's mounts are shown: %v; the hook is off: %v", values, mounted, off)
+		}
+	}
+}

@@ -29,11 +29,15 @@ apiByNodeLabel: false
 takeoverDelay: 30s
 
 # What puts device nodes and mounts into containers: cdi, or nri for a runtime whose CDI is off.
+# nri lets the driver read every pod.
 inject: cdi
 
 # RLIMIT_MEMLOCK of containers that hold a device, unless their class sets it: unlimited, a quantity,
 # or inherit for the limit that the runtime gives.
 memlock: unlimited
+# Lets the runtime run a copy of the driver's binary, from the kubelet's directory, to raise that limit while NRI is off or
+# away. Without it, such a container waits for NRI, or where NRI is off starts with an Event.
+memlockHook: true
 
 # How many claims or containers may hold one card at once. Sharing gives no isolation. Neuron devices are never shared.
 shares: 1
@@ -57,7 +61,7 @@ paths:
   devicePlugins: /var/lib/kubelet/device-plugins
   # Where the runtime reads CDI specs.
   cdi: /var/run/cdi
-  # The runtime's NRI socket. Empty turns NRI off, and with it the memlock adjustment.
+  # The runtime's NRI socket. Empty turns NRI off, which leaves memlock to the hook.
   nriSocket: /var/run/nri/nri.sock
   # The node's sysfs, from which devices are discovered.
   sys: /sys

@@ -2,8 +2,10 @@
 package atomicfile
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,7 +19,7 @@ const scratchPrefix = ".fabricwire-"
 // Write replaces the file name, with mode whatever the umask. The content may
 // not survive a power cut.
 func Write(name string, data []byte, mode fs.FileMode) error {
-	return write(name, data, mode, false)
+	return write(name, bytes.NewReader(data), mode, false)
 }
 
 // WriteWithDir is Write, and makes the file's directory, writable by the group, if that is missing.
@@ -33,7 +35,17 @@ func WriteWithDir(name string, data []byte, mode fs.FileMode) error {
 
 // WriteDurably is Write for a file that must be whole after a power cut.
 func WriteDurably(name string, data []byte, mode fs.FileMode) error {
-	return write(name, data, mode, true)
+	return write(name, bytes.NewReader(data), mode, true)
+}
+
+// Copy is Write with the content of another file.
+func Copy(name, from string, mode fs.FileMode) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	return write(name, source, mode, false)
 }
 
 // Create writes a new file in place, which is cheaper. It is for one that nobody
@@ -43,7 +55,7 @@ func Create(name string, data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return about(name, err)
 	}
-	if err := fill(f, data, mode, false); err != nil {
+	if err := fill(f, bytes.NewReader(data), mode, false); err != nil {
 		_ = os.Remove(name)
 		return about(name, err)
 	}
@@ -53,7 +65,7 @@ func Create(name string, data []byte, mode fs.FileMode) error {
 // IsScratch reports whether a directory entry is a write that has not finished.
 func IsScratch(name string) bool { return strings.HasPrefix(name, scratchPrefix) }
 
-func write(name string, data []byte, mode fs.FileMode, durable bool) error {
+func write(name string, data io.Reader, mode fs.FileMode, durable bool) error {
 	scratch, err := os.CreateTemp(filepath.Dir(name), scratchPrefix)
 	if err != nil {
 		return about(name, err)
@@ -69,10 +81,10 @@ func write(name string, data []byte, mode fs.FileMode, durable bool) error {
 }
 
 // fill gives a new file its mode and content, and closes it.
-func fill(f *os.File, data []byte, mode fs.FileMode, durable bool) error {
+func fill(f *os.File, data io.Reader, mode fs.FileMode, durable bool) error {
 	err := f.Chmod(mode.Perm())
 	if err == nil {
-		_, err = f.Write(data)
+		_, err = io.Copy(f, data)
 	}
 	if err == nil && durable {
 		err = f.Sync()

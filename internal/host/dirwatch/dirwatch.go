@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const mask = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_ONLYDIR
+const comeAndGo = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
 
 // retryInterval is how often a watch that has failed is tried again.
 const retryInterval = 2 * time.Second
@@ -37,11 +37,15 @@ type Event struct {
 // If a directory exists but cannot be watched, Start returns an error and never calls notify. If that happens
 // later, notify gets the zero Event every few seconds until the watch succeeds.
 func Start(ctx context.Context, dirs []string, notify func(Event)) error {
+	return start(ctx, dirs, comeAndGo, notify)
+}
+
+func start(ctx context.Context, dirs []string, mask uint32, notify func(Event)) error {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return fmt.Errorf("start inotify (is fs.inotify.max_user_instances too low?): %w", err)
 	}
-	w := watcher{file: os.NewFile(uintptr(fd), "inotify"), dirs: dirs, logger: logr.FromContextOrDiscard(ctx)}
+	w := watcher{file: os.NewFile(uintptr(fd), "inotify"), dirs: dirs, mask: mask | unix.IN_ONLYDIR, logger: logr.FromContextOrDiscard(ctx)}
 	if err := w.arm(); err != nil {
 		return errors.Join(err, w.file.Close())
 	}
@@ -53,6 +57,7 @@ func Start(ctx context.Context, dirs []string, notify func(Event)) error {
 type watcher struct {
 	file   *os.File
 	dirs   []string
+	mask   uint32
 	logger logr.Logger
 	// watched holds the directory of each watch descriptor.
 	watched map[uint32]string
@@ -70,7 +75,7 @@ func (w *watcher) arm() error {
 	var failure error
 	err = conn.Control(func(fd uintptr) {
 		for _, dir := range w.dirs {
-			id, err := unix.InotifyAddWatch(int(fd), dir, mask)
+			id, err := unix.InotifyAddWatch(int(fd), dir, w.mask)
 			if err == nil {
 				w.watched[uint32(id)] = dir
 			} else if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) {

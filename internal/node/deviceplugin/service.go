@@ -20,7 +20,6 @@ import (
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/node/metrics"
-	"github.com/fabricwire/fabricwire/nri"
 )
 
 // listRefresh is how often an unchanged list is sent again. A kubelet that lets two
@@ -194,16 +193,14 @@ func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateReque
 		}
 		response.ContainerResponses = append(response.ContainerResponses, reply)
 	}
-	// The call does not say which pod it is for. That is told once NRI is back.
-	if err := s.env.Runtime.Err(); err != nil && !s.env.InjectNRI && s.env.LimitTerms[s.class].Memlock != grant.Inherit {
-		s.env.Events.WarnNode(nri.MemlockNotRaised, fmt.Sprintf(
-			"a pod gets %s, but memlock was not raised, because %v. Enable NRI in the container runtime, or raise the runtime's own LimitMEMLOCK", s.name, err))
-	}
 	return response, nil
 }
 
 // admit checks the kubelet's choice, and books it in the ledger.
 func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, error) {
+	if err := s.env.State().Delivery.Err(); err != nil {
+		return nil, err
+	}
 	offered := s.devices(s.env.State())
 	var devices []device.Device
 	for _, id := range slices.Sorted(slices.Values(ids)) {

@@ -39,6 +39,8 @@ func (f *specFile) sync(ledger *grant.Ledger) error {
 		if files[specName], err = cdi.NewSpec(cdiKind, entries); err != nil {
 			return err
 		}
+		// Where there can be no backstop, the node reports that.
+		files[specName].ContainerEdits, _ = f.env.Memlock.Backstop(state.Delivery, f.env.LimitNeeds(state))
 	}
 	return cdi.Dir(f.env.CDIDir).Sync(files, specName)
 }

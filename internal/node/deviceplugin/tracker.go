@@ -14,6 +14,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
 	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 )
 
@@ -38,8 +39,9 @@ type tracker struct {
 	// owners has the UID of the pod that held each id at the last look that succeeded.
 	owners atomic.Pointer[map[string]string]
 
-	// lastDoubt belongs to run.
+	// lastDoubt and warned, which has pods' UIDs, belong to run.
 	lastDoubt []string
+	warned    map[string]bool
 }
 
 // sighting is what one look shows to be in use, by the kubelet's id.
@@ -69,6 +71,7 @@ func (t *tracker) run(ctx context.Context) {
 		state, changed := t.env.State(), t.env.Ledger.Changed()
 		s, err := t.look(ctx)
 		err = errors.Join(err, t.book(ctx, s))
+		t.warnOfShortfall(s)
 		limits, readErr := grant.Read(ctx, t.env.Ledger, (*grant.Ledger).Limits)
 		// A predecessor that is older than the ledger allocates without it.
 		busy := len(limits) > 0 || readErr != nil || state.Predecessor.Limits()
@@ -156,6 +159,28 @@ func (t *tracker) readCheckpoint(s *sighting) error {
 	t.recordedPods.Store(&pods)
 	t.owners.Store(&owners)
 	return nil
+}
+
+// warnOfShortfall tells each pod once. The kubelet names no pod when it allocates, so this is the first chance.
+func (t *tracker) warnOfShortfall(s sighting) {
+	host, owners, warned := t.env.State().Host, t.owners.Load(), map[string]bool{}
+	if owners == nil {
+		return
+	}
+	for id, pod := range s.listed {
+		card, _ := api.ParseID(id)
+		d, found := host.Find(card)
+		uid := (*owners)[id]
+		if !found || uid == "" {
+			continue
+		}
+		if !t.warned[uid] && !warned[uid] {
+			need := delivery.NeedOf(host, d, t.env.LimitTerms[api.ClassOf(d.Type)])
+			t.env.WarnOfShortfall(pod.Namespace, []grant.Pod{{Name: pod.Pod, UID: uid}}, []delivery.Need{need})
+		}
+		warned[uid] = true
+	}
+	t.warned = warned
 }
 
 func (t *tracker) book(ctx context.Context, s sighting) error {

@@ -36,7 +36,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: 'Containers that start on {{ $labels.node }} keep a low memlock limit: run fabricwire doctor there.'
+          summary: 'Containers that start on {{ $labels.node }} may wait, or have a low memlock limit under kubectl exec: run fabricwire doctor there.'
       - alert: FabricwireHoldersUnnamed
         expr: max by (node) (fabricwire_holders_named) == 0
         for: 15m

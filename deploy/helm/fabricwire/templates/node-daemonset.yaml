@@ -6,6 +6,8 @@
 {{- $views := include "fabricwire.hostViews" . | fromYamlArray }}
 {{- /* A mount point cannot be made in a read-only volume, and only a real /dev is sure to have this one. */}}
 {{- $hidesShm := eq (clean .Values.paths.dev) "/dev" }}
+{{- /* helm upgrade --reuse-values leaves it unset. */}}
+{{- $hook := ne (toString .Values.memlockHook) "false" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -109,6 +111,9 @@ spec:
           args:
             - node
             - --memlock={{ include "fabricwire.memlock" .Values.memlock }}
+            {{- if not $hook }}
+            - --memlock-hook=false
+            {{- end }}
             - --mount-profiles=/etc/fabricwire/mount-profiles.yaml
             - --metrics-token-file=/etc/fabricwire-metrics/token
             {{- if gt (int .Values.shares) 1 }}
@@ -179,6 +184,10 @@ spec:
             {{- if $hidesShm }}
             - {name: empty, mountPath: /host/dev/shm, readOnly: true}
             {{- end }}
+            {{- if $hook }}
+            # This shows whether the kubelet's directory is mounted noexec, so that the runtime could not run the memlock hook.
+            - {name: host-mounts, mountPath: /host/proc/1/mountinfo, readOnly: true}
+            {{- end }}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             - {name: metrics-token, mountPath: /etc/fabricwire-metrics, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
@@ -196,6 +205,10 @@ spec:
         # Covers the shared memory of the host's processes.
         - name: empty
           emptyDir: {medium: Memory}
+        {{- end }}
+        {{- if $hook }}
+        - name: host-mounts
+          hostPath: {path: /proc/1/mountinfo, type: File}
         {{- end }}
         - name: config
           configMap: {name: {{ include "fabricwire.fullname" . }}-node}
