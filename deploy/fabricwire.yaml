@@ -112,7 +112,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
-  # A slice is owned by its Node, whose label also says how many devices to expect.
+  # Its Node gives the runtime's version, owns its slices, and has the label that says how many devices to expect.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
@@ -127,10 +127,6 @@ rules:
     resources: [resourceclaims/driver]
     resourceNames: [fabricwire.io]
     verbs: ["associated-node:update"]
-  # get follows a holder, list rebuilds lost state, and watch tells NRI which containers name a claim.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -377,6 +373,8 @@ spec:
             # All of /dev, because the kernel deletes /dev/infiniband with its last node.
             - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: empty, mountPath: /host/dev/shm, readOnly: true}
+            # This shows whether the kubelet's directory is mounted noexec, so that the runtime could not run the memlock hook.
+            - {name: host-mounts, mountPath: /host/proc/1/mountinfo, readOnly: true}
             - {name: config, mountPath: /etc/fabricwire, readOnly: true}
             - {name: metrics-token, mountPath: /etc/fabricwire-metrics, readOnly: true}
             # These two show other allocators, and the pods that hold their devices. A device plugin puts its sockets into the first.
@@ -394,6 +392,8 @@ spec:
         # Covers the shared memory of the host's processes.
         - name: empty
           emptyDir: {medium: Memory}
+        - name: host-mounts
+          hostPath: {path: /proc/1/mountinfo, type: File}
         - name: config
           configMap: {name: fabricwire-node}
         # Without this Secret, /metrics names no pod to anyone.

@@ -125,7 +125,8 @@ func (p *Plugin) newRivalWatcher(ctx context.Context) *rival.Watcher {
 			Driver: p.env.DriverName, KubeletDir: p.env.KubeletDir, DevicePluginDir: p.env.DevicePluginDir,
 			Resources: p.env.Resources, Prepared: prepared,
 		},
-		Node: p.env.Files, Listing: os.DirFS("/"), NodeName: p.env.NodeName, Pods: p.env.Client.CoreV1(), Delay: p.env.TakeoverDelay,
+		Node: p.env.Files, Listing: os.DirFS("/"), NodeName: p.env.NodeName, Delay: p.env.TakeoverDelay,
+		Claims: p.env.Client.ResourceV1(), Sandboxes: p.env.Runtime.Pods,
 		Host: func() (device.Snapshot, <-chan struct{}) {
 			state := p.env.State()
 			return state.scanned, state.Replaced()

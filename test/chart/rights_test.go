@@ -32,20 +32,20 @@ func rights(t *testing.T, manifest string) map[string][]string {
 // The labs show that these rights are enough.
 func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 	var (
-		always  = []string{"get pods", "list pods", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices", "obey policies"}
-		nri     = []string{"watch pods"}
-		publish = []string{"get nodes", "watch resourceslices", "create resourceslices", "update resourceslices"}
+		always  = []string{"get nodes", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices", "obey policies"}
+		pods    = []string{"get pods", "list pods", "watch pods"}
+		publish = []string{"watch resourceslices", "create resourceslices", "update resourceslices"}
 		label   = []string{"list nodes", "watch nodes"}
 		status  = []string{"update resourceclaims/status", "associated-node:update resourceclaims/driver"}
 	)
 	for values, want := range map[string][]string{
-		"":                       slices.Concat(always, nri, publish, status),
-		"claimStatus: false":     slices.Concat(always, nri, publish),
-		`paths: {nriSocket: ""}`: slices.Concat(always, publish, status),
-		"api: device-plugin":     slices.Concat(always, nri),
-		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, nri, publish, status, label),
-		"apiByNodeLabel: true":                       slices.Concat(always, nri, publish, status, label),
-		"api: dra":                                   slices.Concat(always, nri, publish, status),
+		"":                   slices.Concat(always, publish, status),
+		"claimStatus: false": slices.Concat(always, publish),
+		"inject: nri":        slices.Concat(always, pods, publish, status),
+		"api: device-plugin": slices.Concat(always),
+		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, publish, status, label),
+		"apiByNodeLabel: true":                       slices.Concat(always, publish, status, label),
+		"api: dra":                                   slices.Concat(always, publish, status),
 	} {
 		out, err := render(t, values, "--set=controller.enabled=false")
 		if err != nil {

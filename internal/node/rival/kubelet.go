@@ -33,6 +33,8 @@ type Holder struct {
 	UID string
 	// Driver is set for a claim, and Resource for a device plugin's resource.
 	Driver, Resource string
+	// Claims are those in which the pod has them from the Driver.
+	Claims []string `json:",omitempty"`
 	// Devices are under this project's names.
 	Devices []string
 	// Class is set if the pod has some device of it, and it is not known which.
@@ -47,6 +49,10 @@ func (s Self) Ask(ctx context.Context, node *nodefs.FS, host device.Snapshot, kn
 	if err != nil {
 		return Conflicts{}, err
 	}
+	return s.read(account, node, host, known), nil
+}
+
+func (s Self) read(account kubelet.Account, node *nodefs.FS, host device.Snapshot, known []Rival) Conflicts {
 	var c Conflicts
 	// Withholding all would be for good: the kubelet mends its checkpoint only when a plugin offers it devices.
 	allocations, err := kubelet.AllocationsIn(node, s.PluginDir())
@@ -56,7 +62,7 @@ func (s Self) Ask(ctx context.Context, node *nodefs.FS, host device.Snapshot, kn
 	names := aliases(host)
 	records := s.foreignRecords(allocations, host, names)
 	c.Rivals, c.Holders = s.plugins(account.Offered, host, names, records, known), s.holders(account.Pods, host, names, records)
-	return c, nil
+	return c
 }
 
 func (s Self) classOf(resource string) api.Class {
@@ -121,6 +127,7 @@ func (set holderSet) add(who Holder, class api.Class, names ...string) {
 	if len(names) == 0 {
 		h.Class = class
 	}
+	h.Claims = slices.Compact(slices.Sorted(slices.Values(append(h.Claims, who.Claims...))))
 	h.Devices = slices.Compact(slices.Sorted(slices.Values(append(h.Devices, names...))))
 }
 
@@ -161,7 +168,7 @@ func (s Self) holders(pods []*podresources.PodResources, host device.Snapshot, n
 func (s Self) foreignClaims(container *podresources.ContainerResources, names map[string]string, who Holder, set holderSet) {
 	for _, claim := range container.GetDynamicResources() {
 		for _, held := range claim.GetClaimResources() {
-			who.Driver = held.GetDriverName()
+			who.Driver, who.Claims = held.GetDriverName(), []string{claim.GetClaimName()}
 			switch cards := cardsAmong([]string{held.GetDeviceName()}, names); {
 			case s.ownClaim(claim, held):
 			case who.Driver == neuronDriver:

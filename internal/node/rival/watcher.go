@@ -12,10 +12,8 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -33,7 +31,6 @@ const (
 	alertPeriod = 10 * time.Second
 	// conflictInterval is shorter, since pods may be waiting for the devices.
 	conflictInterval = time.Second
-	apiTimeout       = 10 * time.Second
 )
 
 // Watcher keeps track of a node's conflicts. Set its fields, call Check once, and
@@ -45,7 +42,9 @@ type Watcher struct {
 	// Listing has the same files, and lists a directory without a walk. Every prepare lists two.
 	Listing  fs.FS
 	NodeName string
-	Pods     corev1client.PodsGetter
+	Claims   resourceclient.ResourceClaimsGetter
+	// Sandboxes returns the pods whose sandbox runs, or false if the runtime does not show them.
+	Sandboxes func() ([]types.NamespacedName, bool)
 	// Host returns the node's hardware, and a channel that is closed when that may have changed.
 	Host func() (device.Snapshot, <-chan struct{})
 	// Delay is how long a rival must stay away. Its socket is also dead while it
@@ -62,14 +61,10 @@ type Watcher struct {
 	answered bool
 	// learnt are the rivals that are known by their cards. They outlast a restart of the rival or the kubelet.
 	learnt []Rival
-	// verdicts spare the API server a question for each holder at each check.
-	verdicts map[string]verdict
-}
-
-// verdict is what the API server last said of a holder that the kubelet lists.
-type verdict struct {
-	finished bool
-	at       time.Time
+	// settled is since when the kubelet has listed pods from the API server without a break. It is zero while it lists none.
+	settled time.Time
+	// verdicts are of the pods that the kubelet lists with claims.
+	verdicts map[[5]string]verdict
 }
 
 // Conflicts returns the result of the last check.
@@ -146,14 +141,17 @@ func (w *Watcher) Check(ctx context.Context) {
 	if now.Rivals, err = w.Self.find(w.Listing, w.Node); err != nil {
 		now.Unknown = fmt.Sprintf("another allocator cannot be ruled out: %v", access.Explain(err))
 	}
-	asked, err := w.Self.Ask(ctx, w.Node, host, w.learnt)
+	account, err := kubelet.Ask(ctx, w.Node, w.Self.KubeletDir)
+	w.noteSettled(account)
+	var asked Conflicts
 	switch {
 	case ctx.Err() != nil:
 		return
 	case err == nil:
 		w.answered = true
+		asked = w.Self.read(account, w.Node, host, w.learnt)
 		w.learn(asked.Rivals)
-		asked.Holders = w.holding(ctx, before.Holders, asked.Holders)
+		asked.Holders = w.holding(ctx, account, before.Holders, asked.Holders)
 	case w.answered:
 		// Nothing is allocated while the kubelet is away, and nothing is known to be freed.
 		asked.Holders = before.Holders
@@ -200,48 +198,4 @@ func (w *Watcher) lingering(before, live []Rival) []Rival {
 		}
 	}
 	return live
-}
-
-// holding corrects the kubelet's list, which errs both ways. A kubelet that has
-// just restarted lists no pods. And one that cannot unprepare a claim, because
-// its driver has been uninstalled, lists the pod for ever.
-func (w *Watcher) holding(ctx context.Context, before, listed []Holder) []Holder {
-	var holders []Holder
-	verdicts := map[string]verdict{}
-	for _, h := range listed {
-		key := h.Namespace + "/" + h.Pod + "/" + h.Driver
-		v := w.verdicts[key]
-		if h.Driver != "" && time.Since(v.at) >= w.Delay {
-			v = verdict{w.finished(ctx, h), time.Now()}
-		}
-		if verdicts[key] = v; !v.finished {
-			holders = append(holders, h)
-		}
-	}
-	w.verdicts = verdicts
-	for _, h := range before {
-		if !h.Unlisted() && !slices.ContainsFunc(listed, func(l Holder) bool { return l.Namespace == h.Namespace && l.Pod == h.Pod }) && !w.finished(ctx, h) {
-			holders = append(holders, h)
-		}
-	}
-	slices.SortFunc(holders, compareHolders)
-	return holders
-}
-
-// finished reports whether the API server says that the pod is done with its devices.
-func (w *Watcher) finished(ctx context.Context, h Holder) bool {
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	pod, err := w.Pods.Pods(h.Namespace).Get(ctx, h.Pod, metav1.GetOptions{})
-	if err != nil {
-		return apierrors.IsNotFound(err)
-	}
-	if pod.Spec.NodeName != w.NodeName || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
-		return true
-	}
-	running := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-		func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
-	// After a reboot, a pod waits for whichever driver has the name to prepare its claim again.
-	waitsForUs := h.Driver == w.Self.Driver
-	return !running && (pod.DeletionTimestamp != nil || waitsForUs)
 }

@@ -13,10 +13,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
-	fakecorev1 "k8s.io/client-go/kubernetes/typed/core/v1/fake"
+	fakeresource "k8s.io/client-go/kubernetes/typed/resource/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
@@ -51,6 +52,20 @@ type rig struct {
 	offered []*podresources.ContainerDevices
 	held    *podresources.ContainerResources
 	failure error
+	// restarted makes the kubelet list only a static pod.
+	restarted bool
+
+	// sandboxes are nil without NRI.
+	sandboxes []types.NamespacedName
+}
+
+var running, stopped = []types.NamespacedName{{Namespace: "ml", Name: "job"}}, []types.NamespacedName{}
+
+func reservedFor(resource, name string) *resourceapi.ResourceClaim {
+	return &resourceapi.ResourceClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: "fabric"},
+		Status:     resourceapi.ResourceClaimStatus{ReservedFor: []resourceapi.ResourceClaimConsumerReference{{Resource: resource, Name: name}}},
+	}
 }
 
 func (r *rig) GetAllocatableResources(context.Context, *podresources.AllocatableResourcesRequest) (*podresources.AllocatableResourcesResponse, error) {
@@ -62,29 +77,29 @@ func (r *rig) GetAllocatableResources(context.Context, *podresources.Allocatable
 func (r *rig) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
 	r.answers.Lock()
 	defer r.answers.Unlock()
-	if r.held == nil {
-		return &podresources.ListPodResourcesResponse{}, nil
+	pods := []*podresources.PodResources{{Namespace: "kube-system", Name: "etcd-node"}}
+	if !r.restarted {
+		pods = append(pods, &podresources.PodResources{Namespace: "fabricwire", Name: "fabricwire-node-x7k2p"})
 	}
-	return &podresources.ListPodResourcesResponse{PodResources: []*podresources.PodResources{
-		{Namespace: "ml", Name: "job", Containers: []*podresources.ContainerResources{r.held}},
-	}}, nil
+	if r.held != nil {
+		pods = append(pods, &podresources.PodResources{Namespace: "ml", Name: "job", Containers: []*podresources.ContainerResources{r.held}})
+	}
+	return &podresources.ListPodResourcesResponse{PodResources: pods}, nil
 }
 
 func newRig(t *testing.T, self Self) *rig {
 	r := &rig{t: t, root: t.TempDir()}
 	node, err := nodefs.Open(r.root)
 	testkit.Must(t, err)
-	client := &fakecorev1.FakeCoreV1{Fake: &clienttesting.Fake{}}
+	client := &fakeresource.FakeResourceV1{Fake: &clienttesting.Fake{}}
 	client.AddReactor("*", "*", clienttesting.ObjectReaction(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())))
-	_, err = client.Pods("ml").Create(t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: corev1.PodSpec{NodeName: "node"},
-		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}},
-	}, metav1.CreateOptions{})
+	_, err = client.ResourceClaims("ml").Create(t.Context(), reservedFor("pods", "job"), metav1.CreateOptions{})
 	testkit.Must(t, err)
 	self.KubeletDir, self.Resources = "/k", api.Defaults()
 	r.Watcher = &Watcher{
-		Self: self, Node: node, Listing: os.DirFS(r.root), NodeName: "node", Pods: client,
-		Host: func() (device.Snapshot, <-chan struct{}) { return host, nil }, Changed: func(Conflicts) {},
+		Self: self, Node: node, Listing: os.DirFS(r.root), NodeName: "node", Claims: client,
+		Sandboxes: func() ([]types.NamespacedName, bool) { return r.sandboxes, r.sandboxes != nil },
+		Host:      func() (device.Snapshot, <-chan struct{}) { return host, nil }, Changed: func(Conflicts) {},
 	}
 	server := grpc.NewServer()
 	podresources.RegisterPodResourcesListerServer(server, r)
@@ -126,7 +141,7 @@ func ids(resource string, ids ...string) *podresources.ContainerResources {
 }
 
 func claim(driver, name, cdiName string) *podresources.ContainerResources {
-	return &podresources.ContainerResources{DynamicResources: []*podresources.DynamicResource{{ClaimResources: []*podresources.ClaimResource{
+	return &podresources.ContainerResources{DynamicResources: []*podresources.DynamicResource{{ClaimName: "fabric", ClaimResources: []*podresources.ClaimResource{
 		{DriverName: driver, DeviceName: name, CdiDevices: []*podresources.CDIDevice{{Name: cdiName}}},
 	}}}}
 }
@@ -174,8 +189,33 @@ func TestRestartingKubeletFreesNothing(t *testing.T) {
 	r.withholds("before its first answer", everything, func() { r.failure = errors.New("away") })
 	r.withholds("running", "pci-a", func() { r.failure, r.held = nil, ids(efa, "rdmap1s0") })
 	r.withholds("away", "pci-a", func() { r.failure = errors.New("away") })
-	r.withholds("back, with no pods yet", "pci-a", func() { r.failure, r.held = nil, nil })
-	r.withholds("the pod is gone", "", func() { testkit.Must(t, r.Pods.Pods("ml").Delete(t.Context(), "job", metav1.DeleteOptions{})) })
+	r.withholds("back, with a static pod alone", "pci-a", func() { r.failure, r.held, r.restarted = nil, nil, true })
+	r.withholds("with some of its pods", "pci-a", func() { r.restarted, r.Delay = false, time.Hour })
+	r.withholds("the pod is deleted, and still runs", "pci-a", func() { r.Delay, r.sandboxes = 0, running })
+	r.withholds("the pod is gone", "", func() { r.sandboxes = stopped })
+	r.withholds("running again", "pci-a", func() { r.held, r.sandboxes = ids(efa, "rdmap1s0"), running })
+	r.withholds("replaced by a pod of the same name", "", func() { r.held = ids(efa, "pci-b") })
+}
+
+func TestAPodThatTheKubeletCannotUnprepareEndsWithItsSandboxOrItsClaim(t *testing.T) {
+	r := newRig(t, usual)
+	reserve := func(resource, name string) func() {
+		return func() {
+			_, err := r.Claims.ResourceClaims("ml").Update(t.Context(), reservedFor(resource, name), metav1.UpdateOptions{})
+			testkit.Must(t, err)
+		}
+	}
+	r.withholds("running", "pci-a", func() { r.held, r.sandboxes = claim("dra.net", "pci-a", ""), running })
+	r.withholds("between two sandboxes", "pci-a", func() { r.Delay, r.sandboxes = time.Hour, stopped })
+	r.withholds("long stopped", "", func() { r.Delay = 0 })
+	r.withholds("without NRI", "pci-a", func() { r.sandboxes = nil })
+	r.withholds("reserved for a group", "pci-a", reserve("podgroups", "jobs"))
+	r.withholds("reserved for another pod", "", reserve("pods", "other"))
+	r.withholds("reserved again", "pci-a", reserve("pods", "job"))
+	r.withholds("its claim is gone", "", func() {
+		testkit.Must(t, r.Claims.ResourceClaims("ml").Delete(t.Context(), "fabric", metav1.DeleteOptions{}))
+	})
+	r.withholds("force-deleted, and still running", "pci-a", func() { r.sandboxes = running })
 }
 
 func TestRivalMustStayAwayForTheDelay(t *testing.T) {

@@ -18,19 +18,19 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
-  # A slice is owned by its Node, whose label also says how many devices to expect.
-  {{- if .Values.apiByNodeLabel }}
-  # list and watch follow its label fabricwire.io/api.
-  {{- end }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get{{ if .Values.apiByNodeLabel }}, list, watch{{ end }}]
   {{- else }}
   # A node that served claims before withdraws its slices, and lets those claims' pods finish.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, delete]
   {{- end }}
+  # Its Node gives the runtime's version, owns its slices, and has the label that says how many devices to expect.
+  {{- if .Values.apiByNodeLabel }}
+  # list and watch follow its label fabricwire.io/api.
+  {{- end }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get{{ if .Values.apiByNodeLabel }}, list, watch{{ end }}]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
@@ -44,10 +44,12 @@ rules:
     resourceNames: [{{ .Values.driverName }}]
     verbs: ["associated-node:update"]
   {{- end }}
-  # get follows a holder, list rebuilds lost state, and watch tells NRI which containers name a claim.
+  {{- if eq .Values.inject "nri" }}
+  # Without CDI, only a pod's spec tells which of its containers name a claim.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list{{ if .Values.paths.nriSocket }}, watch{{ end }}]
+    verbs: [get, list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
