@@ -21,7 +21,7 @@ import (
 
 const (
 	efa = "vpc.amazonaws.com/efa"
-	// memlock is what quick sets. It is below the limit that containers inherit in the lab.
+	// memlock is what quick sets. It is not the limit that containers inherit in the lab.
 	memlock = 3 << 20
 	quick   = "{memlock: 3Mi, takeoverDelay: 2s, controller: {enabled: false}}"
 )

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
@@ -108,6 +109,7 @@ func (c *cluster) placement(t *testing.T) {
 
 func (c *cluster) admission(t *testing.T) {
 	t.Run("a driver writes only the slices of its own node", c.slicePolicy)
+	t.Run("a driver reads no pod", c.noPodRights)
 	t.Run("only listed namespaces get umad", c.umadPolicy)
 	t.Run("the API server accepts the plain manifest", func(t *testing.T) {
 		c.Kubectl(t, "apply", "--server-side", "--force-conflicts", "--dry-run=server", "--filename", c.Kit.Repository+"/deploy/fabricwire.yaml")
@@ -157,6 +159,19 @@ func (c *cluster) slicePolicy(t *testing.T) {
 		_, err := driver.Update(t.Context(), foreign, metav1.UpdateOptions{DryRun: dryRun})
 		return err
 	})
+}
+
+func (c *cluster) noPodRights(t *testing.T) {
+	driver := c.DriverPods(t)[0]
+	config, err := clientcmd.BuildConfigFromFlags("", c.KubeconfigFor(t, lab.DriverNamespace, "fabricwire-node", "--bound-object-kind=Pod", "--bound-object-name="+driver.Name))
+	testkit.Must(t, err)
+	pods := kubernetes.NewForConfigOrDie(config).CoreV1().Pods(lab.DriverNamespace)
+	_, get := pods.Get(t.Context(), driver.Name, metav1.GetOptions{})
+	_, list := pods.List(t.Context(), metav1.ListOptions{})
+	_, watch := pods.Watch(t.Context(), metav1.ListOptions{})
+	if !apierrors.IsForbidden(get) || !apierrors.IsForbidden(list) || !apierrors.IsForbidden(watch) {
+		t.Errorf("get gives %v, list %v, and watch %v", get, list, watch)
+	}
 }
 
 const umadClass = "umad.fabricwire.io"

@@ -37,7 +37,7 @@ func TestNewestKubernetes(t *testing.T) {
 		step(t, "a lost device", c.lostDevice)
 		step(t, "claims show their devices", c.claimStatus)
 		step(t, "the driver changes user with claims held", c.securityContexts)
-		step(t, "without NRI claims work and say so", c.withoutNRI)
+		step(t, "without NRI a holder gets its limit, waits or is told", c.withoutNRI)
 		step(t, "nri", func(t *testing.T) {
 			c.install(t, "inject: nri")
 			c.holders(t)
@@ -49,10 +49,13 @@ func TestNewestKubernetes(t *testing.T) {
 }
 
 func TestOldestKubernetes(t *testing.T) {
-	options := lab.Options{Kubernetes: "1.34", Containerd: "1.7", NoCDI: true, KubeletDir: "/var/lib/k0s/kubelet"}
+	options := lab.Options{Kubernetes: "1.34", Containerd: "1.7", NoCDI: true, NoNRI: true, KubeletDir: "/var/lib/k0s/kubelet"}
 	lab.Run(t, options, func(t *testing.T, l *lab.Lab) {
 		c := newCluster(t, l)
 		step(t, "a wrong kubelet directory is named", c.wrongKubeletDirectory)
+		step(t, "the node is open only while CDI is on", c.stockRuntime)
+
+		l.SetNRI(t, true)
 		c.install(t, "inject: nri")
 		step(t, "nri with CDI off", c.holders)
 		step(t, "a holder that missed NRI is told", c.missedInjection)
@@ -67,6 +70,11 @@ func TestOldestKubernetes(t *testing.T) {
 		step(t, "a kubelet restart", c.kubeletRestart)
 		step(t, "a lost device", c.lostDevice)
 		step(t, "claims show their devices", c.claimStatus)
+		if lab.Full() {
+			step(t, "without NRI a limit's pod gets its memlock or is told", c.limitWithoutNRI)
+		}
+		step(t, "the limit of a base spec is left alone", c.baseSpec)
+		l.SetCDI(t, true) // This writes the configuration anew.
 		step(t, "Neuron and sharing", c.neuronAndSharing)
 	})
 }

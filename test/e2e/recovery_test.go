@@ -22,9 +22,7 @@ func (c *cluster) driverKilled(t *testing.T) {
 	revive := c.killDriver(t)
 
 	c.RestartContainer(t, holder, "main")
-	withoutMemlock := c.dueTo(t, ns, "holder")
-	withoutMemlock.memlock = c.inherited
-	c.expect(t, holder, "main", withoutMemlock)
+	c.expectHolder(t, holder)
 
 	// Of the other claim, only half a state file is left.
 	uid := c.claimUID(t, ns, "damaged")
@@ -35,11 +33,11 @@ func (c *cluster) driverKilled(t *testing.T) {
 	testkit.Must(t, os.Truncate(c.stateFile(uid), 40))
 
 	revive()
-	c.WaitForEvent(t, ns, holder.Name, "MemlockNotRaised")
+	c.WaitForEvent(t, ns, holder.Name, "MemlockNotInExec")
 	c.waitForFiles(t, uid, files)
 	c.expectAfterRestart(t, damaged)
 	c.expectAfterRestart(t, holder)
-	if events := c.Events(t, ns, damaged.Name); strings.Contains(events, "MemlockNotRaised") {
+	if events := c.Events(t, ns, damaged.Name); strings.Contains(events, "Memlock") {
 		t.Errorf("a holder with its limit was warned:\n%s", events)
 	}
 }
@@ -138,19 +136,6 @@ func (c *cluster) containerdRestart(t *testing.T) {
 	c.expectLog(t, nriConnected, func() { c.Containerd.Restart(t) })
 	c.expectHolder(t, c.hold(t, ns, "after", 1))
 	c.expectAfterRestart(t, before)
-}
-
-func (c *cluster) withoutNRI(t *testing.T) {
-	ns := c.Namespace(t)
-	c.expectLog(t, "Cannot adjust containers", func() { c.SetNRI(t, false) })
-	pod := c.hold(t, ns, "holder", 2)
-	want := c.dueTo(t, ns, "holder")
-	want.memlock = c.inherited
-	c.expect(t, pod, "main", want)
-	c.WaitForEvent(t, ns, pod.Name, "MemlockNotRaised", "Enable NRI")
-
-	c.expectLog(t, nriConnected, func() { c.SetNRI(t, true) })
-	c.expectAfterRestart(t, pod)
 }
 
 func (c *cluster) surgeUpdate(t *testing.T) {

@@ -136,7 +136,7 @@ func runInit() (int, error) {
 	if err := json.Unmarshal([]byte(os.Getenv(kitVariable)), &kit); err != nil {
 		return 0, err
 	}
-	if err := maskHost(kit.dirs()); err != nil {
+	if err := errors.Join(maskHost(kit.dirs()), lowerMemlock()); err != nil {
 		return 0, err
 	}
 	cmd := nextStage("inside")
@@ -155,4 +155,14 @@ func runInit() (int, error) {
 			return status.ExitStatus(), nil
 		}
 	}
+}
+
+// lowerMemlock leaves room to raise a container's limit, even where the hard limit cannot be.
+func lowerMemlock() error {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil {
+		return err
+	}
+	limit.Cur = min(limit.Cur, 512<<10)
+	return unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit)
 }

@@ -109,14 +109,14 @@ func (c cluster) missedAdjustment(t *testing.T) {
 	example := read(filepath.Join(c.Kit.Repository, "deploy/examples/wait-for-nri.yaml"))
 	c.Apply(t, namespace, strings.ReplaceAll(example, "busybox:1.37", lab.WorkloadImage))
 	waiting := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "wait-for-nri"}}
-	if limit := c.View(t, missed, "main").Memlock; limit == 3<<20 {
-		t.Fatal("memlock was set without NRI")
+	if limit := c.View(t, missed, "main").Memlock; limit != 3<<20 {
+		t.Fatalf("without NRI, memlock is %d", limit)
 	}
 	c.waitExplained(t, waiting, `required plugin "fabricwire" not present`)
 
 	const audited = "started while fabricwire's NRI plugin was not connected"
 	c.Install(t, values)
-	c.WaitForEvent(t, namespace, missed.Name, "MemlockNotRaised", audited)
+	c.WaitForEvent(t, namespace, missed.Name, "MemlockNotInExec", audited)
 	c.WaitForLine(t, func() string { return c.Logs(t, waiting, "main") }, "locked memory", fmt.Sprint(3<<20))
 	if events := c.Events(t, namespace, adjusted.Name) + c.Events(t, namespace, waiting.Name); strings.Contains(events, audited) {
 		t.Errorf("a holder that has its limit was warned:\n%s", events)

@@ -24,13 +24,17 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 	}
 	down := []span{{at(20), at(30)}}
 	bare := func(claim string, created int, card string, nodes ...string) holder {
-		return holder{container{nodes: nodes, creating: span{at(created), at(created)}, alive: span{at(created), at(created + 10)}}, allotment{claim, []string{card}}}
+		return holder{container{nodes: nodes, memlock: memlock, creating: span{at(created), at(created)}, alive: span{at(created), at(created + 10)}}, allotment{claim, []string{card}}}
 	}
 	adjusted := func(h holder) holder {
 		h.memlocks = append(slices.Clone(h.memlocks), memlock)
 		return h
 	}
-	bystander := func(nodes ...string) holder { return holder{container: bare("", 25, "", nodes...).container} }
+	low := func(h holder) holder {
+		h.memlock = 512 << 10
+		return h
+	}
+	bystander := func(nodes ...string) holder { return low(holder{container: bare("", 25, "", nodes...).container}) }
 	// warning follows the soak: an Event is looked for only if the holder is outdated.
 	warning := func(h holder, reason string, second int) error {
 		if since, outdated := h.outdatedSince(history); outdated {
@@ -55,18 +59,19 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 	idle := footprint{goroutines: 50, heapKiB: 3000}
 
 	for name, err := range map[string]error{
-		"two pods of one claim":                    checkExclusive(bare("x", 1, "a", "0"), bare("x", 2, "a", "0"), history),
-		"one card in turns":                        checkExclusive(bare("x", 1, "c", "2"), bare("y", 12, "c", "2"), history),
-		"a number that passed to another card":     checkExclusive(bare("x", 5, "a", "0"), bare("y", 12, "b", "0"), history),
-		"the old number during the change":         checkDevices(adjusted(bare("x", 10, "a", "0")), history, down),
-		"the old number while the plugin is down":  checkDevices(bare("x", 25, "a", "0"), history, down),
-		"a bystander with nothing":                 checkDevices(bystander(), history, down),
-		"no limit while the plugin is down":        checkMemlock(bare("x", 25, "a", "1"), down),
-		"no Event for a card that kept its number": warning(bare("x", 5, "c", "2"), "Started", 5),
-		"an Event after the change":                warning(bare("x", 5, "a", "0"), "DeviceChanged", 10),
-		"a lost card as a tainted entry":           offer(a, b, c, tainted(d)),
-		"the lock file":                            leftover("plugin/serialize.lock"),
-		"a heap within the allowance":              checkFootprint(idle, footprint{50, 3000 + heapAllowance}),
+		"two pods of one claim":                     checkExclusive(bare("x", 1, "a", "0"), bare("x", 2, "a", "0"), history),
+		"one card in turns":                         checkExclusive(bare("x", 1, "c", "2"), bare("y", 12, "c", "2"), history),
+		"a number that passed to another card":      checkExclusive(bare("x", 5, "a", "0"), bare("y", 12, "b", "0"), history),
+		"the old number during the change":          checkDevices(adjusted(bare("x", 10, "a", "0")), history, down),
+		"the old number while the plugin is down":   checkDevices(bare("x", 25, "a", "0"), history, down),
+		"a bystander with nothing":                  checkDevices(bystander(), history, down),
+		"the hook's limit while the plugin is down": checkMemlock(bare("x", 25, "a", "1"), down),
+		"a bystander with a low limit":              checkMemlock(bystander(), down),
+		"no Event for a card that kept its number":  warning(bare("x", 5, "c", "2"), "Started", 5),
+		"an Event after the change":                 warning(bare("x", 5, "a", "0"), "DeviceChanged", 10),
+		"a lost card as a tainted entry":            offer(a, b, c, tainted(d)),
+		"the lock file":                             leftover("plugin/serialize.lock"),
+		"a heap within the allowance":               checkFootprint(idle, footprint{50, 3000 + heapAllowance}),
 	} {
 		if err != nil {
 			t.Errorf("%s is a violation: %v", name, err)
@@ -83,6 +88,8 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 		"a device too many":                          checkDevices(bare("x", 1, "a", "0", "2"), history, down),
 		"a bystander with a device":                  checkDevices(bystander("2"), history, down),
 		"no limit from a plugin that runs":           checkMemlock(bare("x", 15, "a", "1"), down),
+		"a low limit while the plugin is down":       checkMemlock(low(bare("x", 25, "a", "1")), down),
+		"a bystander that a hook has raised":         checkMemlock(holder{container: bare("", 25, "").container}, down),
 		"the limit twice":                            checkMemlock(adjusted(adjusted(bare("x", 25, "a", "1"))), down),
 		"a bystander with the limit":                 checkMemlock(adjusted(bystander()), down),
 		"another Event after a renumbering":          warning(bare("x", 5, "a", "0"), "Started", 12),

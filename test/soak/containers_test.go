@@ -36,7 +36,9 @@ type container struct {
 	id, namespace, pod, podUID, name string
 	pid                              int
 	// nodes are sorted, each as nodeName gives it.
-	nodes    []string
+	nodes []string
+	// memlock is the soft limit of its process, and memlocks are those in its spec, which only NRI puts there.
+	memlock  uint64
 	memlocks []uint64
 	// creating brackets the runtime's CreateContainer, in which CDI and NRI act.
 	creating span
@@ -115,6 +117,9 @@ func (c *census) add(id string) error {
 	if err != nil || found.name == "" { // A sandbox has no name.
 		return err
 	}
+	if found.memlock, err = memlockOf(pid); err != nil {
+		return err
+	}
 	pidfd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return err
@@ -122,6 +127,16 @@ func (c *census) add(id string) error {
 	found.pid, c.pidfds[len(c.containers)] = pid, pidfd
 	c.containers = append(c.containers, found)
 	return nil
+}
+
+// memlockOf reads /proc, since prlimit on another user's process takes CAP_SYS_RESOURCE.
+func memlockOf(pid int) (soft uint64, err error) {
+	limits, err := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
+	if err == nil {
+		_, row, _ := strings.Cut(string(limits), "Max locked memory")
+		_, err = fmt.Sscan(row, &soft)
+	}
+	return soft, err
 }
 
 func readContainer(id string) (container, error) {

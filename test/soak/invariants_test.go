@@ -20,7 +20,7 @@ type invariant string
 const (
 	exclusive   invariant = "no device is in two holders' containers"
 	ownDevices  invariant = "a container starts with its own devices and no others"
-	limited     invariant = "a holder created while the plugin runs has its memlock limit"
+	limited     invariant = "a holder has its memlock limit, and no other container has"
 	warned      invariant = "a holder whose devices changed gets an Event"
 	recovers    invariant = "the plugin comes back, and restarts for no other cause"
 	published   invariant = "the slices equal the hardware"
@@ -89,7 +89,11 @@ func checkDevices(h holder, history []layout, outages []span) error {
 	return fmt.Errorf("%v, created at %s, is due %v and started with %v", h.container, clock(h.creating.until), h.cards, h.nodes)
 }
 
+// checkMemlock also wants the limit in the spec, where `kubectl exec` finds it, unless no plugin was there to put it.
 func checkMemlock(h holder, outages []span) error {
+	if (h.memlock == memlock) != (len(h.cards) > 0) {
+		return fmt.Errorf("%v, created at %s, is due %v and runs with a memlock limit of %d", h.container, clock(h.creating.until), h.cards, h.memlock)
+	}
 	var want []uint64
 	if len(h.cards) > 0 {
 		want = []uint64{memlock}
@@ -97,7 +101,7 @@ func checkMemlock(h holder, outages []span) error {
 	if slices.Equal(h.memlocks, want) || len(h.memlocks) == 0 && slices.ContainsFunc(outages, h.creating.overlaps) {
 		return nil
 	}
-	return fmt.Errorf("%v, created at %s, has the memlock limits %v, want %v", h.container, clock(h.creating.until), h.memlocks, want)
+	return fmt.Errorf("%v, created at %s, has the memlock limits %v in its spec, want %v", h.container, clock(h.creating.until), h.memlocks, want)
 }
 
 // outdatedSince returns since when a running holder's nodes have not been those of its cards.
@@ -151,7 +155,7 @@ func claimFiles(cdiDir, pluginDir string) (paths []string) {
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
 			fixture := path == root || filepath.Base(path) == "fabricwire.io_plugin.json" ||
 				strings.HasPrefix(path, pluginDir+"/cards/") && (entry.IsDir() || filepath.Ext(path) == ".json") ||
-				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || entry.Name() == "serialize.lock")
+				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || slices.Contains([]string{"serialize.lock", "memlock-hook"}, entry.Name()))
 			if !fixture {
 				paths = append(paths, path)
 			}

@@ -57,7 +57,7 @@ func (s *soak) summarize(start time.Time) {
 		}
 		return n
 	}
-	row("holders created without the plugin", missed)
+	row("holders created without the plugin, whose limit the hook set", missed)
 	row("holders created with outdated nodes", outdated)
 	row("holders with outdated nodes whose Event was awaited", int(s.warnings.Load()))
 	row("Events of a claim refused for a device still held", count("still holds"))

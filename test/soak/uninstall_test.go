@@ -54,7 +54,7 @@ func uninstall(t *testing.T, l *lab.Lab, h *hardware) {
 
 	removeDriver()
 	l.RestartContainer(t, stays, "main")
-	if view := l.View(t, stays, "main"); len(nodes) != 2 || fmt.Sprint(view.Nodes) != fmt.Sprint(nodes) || view.Memlock == memlock {
+	if view := l.View(t, stays, "main"); len(nodes) != 2 || fmt.Sprint(view.Nodes) != fmt.Sprint(nodes) || view.Memlock != memlock {
 		t.Errorf("without the driver, a holder of %v restarts with %v and memlock %d", nodes, view.Nodes, view.Memlock)
 	}
 	testkit.Must(t, pods.Delete(t.Context(), leaves.Name, metav1.DeleteOptions{}))

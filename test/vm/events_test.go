@@ -87,8 +87,13 @@ func (s *suite) status(t *testing.T, h holder) corev1.ContainerStatus {
 func (s *suite) stop(t *testing.T, h holder) string {
 	t.Helper()
 	id := s.status(t, h).ContainerID
-	s.node.Shell(t, "runc --root /run/containerd/runc/k8s.io kill "+id[len("containerd://"):]+" KILL")
+	s.kill(t, id)
 	return id
+}
+
+func (s *suite) kill(t *testing.T, containerID string) {
+	t.Helper()
+	s.node.Shell(t, "runc --root /run/containerd/runc/k8s.io kill "+containerID[len("containerd://"):]+" KILL")
 }
 
 // restarted returns the report of the container that has replaced the one with the given id.

@@ -13,7 +13,7 @@ func (s *suite) exclusive(t *testing.T) {
 
 	namespace := s.PrivilegedNamespace(lasting{t})
 	isolated, host := s.hold(t, namespace, "isolated", 2, nil), s.hold(t, namespace, "host", 3, onHostNetwork)
-	t.Log(s.WaitForEvent(t, namespace, isolated.Name, "FailedPrepareDynamicResources", "exclusive", "hostNetwork"))
+	t.Log(s.WaitForEvent(t, namespace, isolated.Name, "Failed", "exclusive", "hostNetwork"))
 	report := s.report(t, host)
 	wantOnly(t, report, 3, "rxe1")
 	want(t, report, registered)

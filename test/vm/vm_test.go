@@ -77,6 +77,7 @@ func TestRealKernel(t *testing.T) {
 			}
 		})
 		s.running(t, s.left, s.right)
+		t.Run("64 MiB with the plugin away", s.pluginAway)
 		t.Run("rename and removal", s.renameAndRemove)
 		t.Run("last device goes and numbers swap", s.swap)
 		t.Run("reboot with other numbering", s.reboot)

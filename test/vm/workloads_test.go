@@ -19,6 +19,7 @@ func (s *suite) traffic(t *testing.T) {
 	for _, h := range []holder{s.left, s.right} {
 		out := s.in(t, h, "grep -e ^Uid -e ^CapBnd /proc/self/status; cat /proc/self/attr/current; ibv_devices")
 		want(t, out, "Uid:\t1234", "CapBnd:\t0000000000000000", ":container_t:", fmt.Sprint("rxe", int(h.card)))
+		want(t, s.in(t, h, "cat /var/run/kubernetes.io/dra-device-attributes/*/*/*/*"), h.card.Name())
 		if strings.Count(out, "rxe") != 1 {
 			t.Errorf("pod %s lists other devices:\n%s", h.Name, out)
 		}
@@ -63,13 +64,30 @@ func (s *suite) memlock(t *testing.T) {
 	}
 }
 
+// pluginAway hides the runtime's socket from a driver that it then kills, so that no plugin sees the container made.
+func (s *suite) pluginAway(t *testing.T) {
+	driver := lab.ContainerStatus(s.WaitForDriver(t), lab.DriverContainer)
+	s.node.Shell(t, "mv /run/nri/nri.sock /run/nri/hidden")
+	s.kill(t, driver.ContainerID)
+	want(t, s.restarted(t, s.left, s.stop(t, s.left)), registered)
+	want(t, s.in(t, s.left, register64MiB+"; true"), notRegistered)
+	s.node.Shell(t, "mv /run/nri/hidden /run/nri/nri.sock")
+	s.WaitForEvent(t, s.left.Namespace, s.left.Name, "MemlockNotInExec")
+	s.WaitForDriver(t)
+}
+
 func (s *suite) mknod(t *testing.T) {
 	h := s.hold(t, s.PrivilegedNamespace(t), "mknod", 5, func(_ *resourcev1.ResourceClaim, pod *corev1.Pod) {
 		security := pod.Spec.Containers[0].SecurityContext
 		security.RunAsNonRoot, security.RunAsUser = nil, new(int64(0))
 		security.Capabilities.Add = []corev1.Capability{"MKNOD"}
+		state := &corev1.HostPathVolumeSource{Path: s.Options.KubeletDir + "/plugins/fabricwire.io"}
+		pod.Spec.Volumes = []corev1.Volume{{Name: "state", VolumeSource: corev1.VolumeSource{HostPath: state}}}
+		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "state", MountPath: "/state", ReadOnly: true}}
 	})
 	s.running(t, h)
+	// Anyone may read this file by its mode, so the label of the driver's files is what denies it.
+	want(t, s.in(t, h, "head -c 1 /state/memlock-hook; true"), "Permission denied")
 	out := s.in(t, h, `for node in uverbs5 uverbs0; do
 		mknod /dev/$node c $(tr : ' ' < /sys/class/infiniband_verbs/$node/dev) && echo made $node
 		(: <> /dev/$node) && echo opened $node
