@@ -23,8 +23,10 @@ type memlock struct {
 	baseline grant.Baseline
 	// soft is the limit that the container gets. If fixed is true, something has chosen that, and it stays:
 	// NRI can only append a limit, and a spec must not have two.
-	soft           uint64
-	fixed          bool
+	soft  uint64
+	fixed bool
+	// presumed is true if the runtime hides whether this container has the limit that others have.
+	presumed       bool
 	marked, hooked bool
 }
 
@@ -33,10 +35,11 @@ func memlockOf(c *api.Container, due Due, baseline grant.Baseline, showsLimits b
 	if !showsLimits {
 		// A limit that may be the node's own choice is never lowered.
 		m.fixed = baseline.Origin == grant.Configured || baseline.Origin == grant.UnknownOrigin && baseline.Soft >= due.Memlock
+		m.presumed = m.fixed
 	}
 	for _, limit := range c.GetRlimits() {
 		if limit.GetType() == grant.MemlockType {
-			m.soft, m.fixed = limit.GetSoft(), true
+			m.soft, m.fixed = uint64(grant.MemlockOf(limit.GetSoft())), true
 		}
 	}
 	m.hooked = slices.ContainsFunc(c.GetHooks().GetCreateRuntime(), func(h *api.Hook) bool { return path.Base(h.GetPath()) == HookFile })
@@ -45,13 +48,16 @@ func memlockOf(c *api.Container, due Due, baseline grant.Baseline, showsLimits b
 
 func (m memlock) adjust(adjust *api.ContainerAdjustment) {
 	limit := m.due.Memlock
-	if limit == 0 || m.fixed {
+	if limit == 0 {
 		return
 	}
-	adjust.AddRlimit(grant.MemlockType, limit, limit)
-	adjust.AddAnnotation(memlockMark, grant.Memlock(limit).String())
-	// Only the hook can tell that the runtime may not set the limit, and no spec has brought it.
-	if hook := m.due.Hook; hook != nil && m.due.ViaNRI && !m.hooked && limit > m.baseline.Hard {
+	if !m.fixed {
+		adjust.AddRlimit(grant.MemlockType, limit, limit)
+		adjust.AddAnnotation(memlockMark, grant.Memlock(limit).String())
+	}
+	// Only the hook can tell that the container has no limit after all, or that the runtime may not set this one.
+	needed := m.presumed || !m.fixed && limit > m.baseline.Hard
+	if hook := m.due.Hook; needed && hook != nil && m.due.ViaNRI && !m.hooked {
 		adjust.AddHooks(&api.Hooks{CreateRuntime: []*api.Hook{{Path: hook.Path, Args: hook.Args, Env: hook.Env}}})
 	}
 }

@@ -1,11 +1,13 @@
 package nri
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/containerd/nri/pkg/api"
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fabricwire/fabricwire/cdi"
 	"github.com/fabricwire/fabricwire/internal/grant"
@@ -60,5 +62,20 @@ func TestTheHookComesThroughNRIOnlyToFindTheRuntimesCeiling(t *testing.T) {
 		if got := adjust.GetHooks().GetCreateRuntime(); len(got) != c.hooks {
 			t.Errorf("%+v: the hooks are %v", c, got)
 		}
+	}
+}
+
+func TestAPresumedLimitGetsTheHookAndTheLargestSignedOneIsUnlimited(t *testing.T) {
+	due := Due{ViaNRI: true, Hook: &specs.Hook{Path: "/" + HookFile}}
+	due.Memlock = cdi.Unlimited
+	baseline := grant.Baseline{Soft: cdi.Unlimited, Hard: cdi.Unlimited, Origin: grant.Configured}
+	var adjust api.ContainerAdjustment
+	memlockOf(&api.Container{}, due, baseline, false).adjust(&adjust)
+	if len(adjust.GetRlimits()) != 0 || len(adjust.GetHooks().GetCreateRuntime()) != 1 {
+		t.Errorf("where the runtime hides limits: %v", &adjust)
+	}
+	signed := &api.Container{Rlimits: []*api.POSIXRlimit{{Type: grant.MemlockType, Soft: math.MaxInt64, Hard: math.MaxInt64}}}
+	if reason, message := memlockOf(signed, due, baseline, true).warning("job", false); reason != "" {
+		t.Error(message)
 	}
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"errors"
 	"io/fs"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -16,6 +17,8 @@ type Delivery struct {
 	Fault finding.Finding
 	// Guessed is true if the fault rests on a default: the runtime's version or its file is not known.
 	Guessed bool
+	// Undecided is true if the node has no configuration file, so that all depends on a version which is not known.
+	Undecided bool
 	// OffByDefault is true for containerd 1, where any edit of the configuration may turn CDI off.
 	OffByDefault bool
 	Memlock      grant.Origin
@@ -31,10 +34,12 @@ func JudgeDelivery(fsys fs.FS, setup Setup, nriListens bool) Delivery {
 	if err != nil {
 		// Without /etc, the host's files are out of sight rather than absent.
 		missing, is := errors.AsType[*fs.PathError](err)
-		if !d.OffByDefault || !is || missing.Path != usualContainerdConfig || !errors.Is(err, fs.ErrNotExist) || !exists(fsys, "etc") {
+		absent := is && slices.Contains(containerdConfigs, missing.Path) && errors.Is(err, fs.ErrNotExist) && exists(fsys, "etc")
+		d.Undecided = absent && setup.Runtime == ""
+		if !d.OffByDefault || !absent {
 			return d
 		}
-		runtime, d.Guessed = containerdSetup([]runtimeFile{{name: usualContainerdConfig}}, v, nriListens), true
+		runtime, d.Guessed = containerdSetup([]runtimeFile{{name: missing.Path}}, v, nriListens), true
 	}
 	for _, f := range runtime.judgeCDI(setup) {
 		d.Fault, d.Guessed = f, d.Guessed || f.Severity != finding.Error

@@ -30,6 +30,8 @@ func TestDeliveryIsJudgedAlikeOnANodeAndInTheDriversCopy(t *testing.T) {
 		"1.7 without a file":            {old, files{containerd: gone, "etc/hosts": ""}, "cdi-disabled", true, grant.Inherited},
 		"1.7 with /etc out of sight":    {old, files{"etc": gone}, "", false, grant.UnknownOrigin},
 		"an old file, version unknown":  {"", files{containerd: v2}, "cdi-disabled", true, grant.Inherited},
+		"no file, version unknown":      {"", files{containerd: gone, "etc/hosts": ""}, "", false, grant.UnknownOrigin},
+		"k3s beside a leftover file":    {"containerd://2.1.4-k3s1", files{containerd: v3 + cri3 + "enable_cdi = false\n"}, "", false, grant.UnknownOrigin},
 		"another spec directory":        {recent, files{containerd: v3 + cri3 + "cdi_spec_dirs = ['/etc/cdi']\n"}, "cdi-dir-unread", false, grant.Inherited},
 		"a base spec with memlock":      {recent, files{containerd: v3 + runcBase, baseSpec: memlockSpec("65536")}, "", false, grant.Configured},
 		"a base spec without":           {recent, files{containerd: v3 + runcBase, baseSpec: `{"ociVersion": "1.0.2"}`}, "", false, grant.Inherited},
@@ -45,7 +47,8 @@ func TestDeliveryIsJudgedAlikeOnANodeAndInTheDriversCopy(t *testing.T) {
 		testkit.Must(t, err)
 		for where, root := range map[string]fs.FS{"on the node": node, "in the copy": copied} {
 			got := doctor.JudgeDelivery(root, setup, false)
-			if got.Fault.Code != c.fault || got.Guessed != c.guessed || got.Memlock != c.origin || got.OffByDefault != (c.runtime == old) {
+			if got.Fault.Code != c.fault || got.Guessed != c.guessed || got.Memlock != c.origin || got.OffByDefault != (c.runtime == old) ||
+				got.Undecided != (name == "no file, version unknown") {
 				t.Errorf("%s, %s: got %+v", name, where, got)
 			}
 		}

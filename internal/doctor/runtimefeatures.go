@@ -77,6 +77,10 @@ func findRuntime(fsys fs.FS, setup Setup, nriListens bool) (runtimeSetup, error)
 	} else if i := slices.IndexFunc(containerdConfigs, func(name string) bool { return exists(fsys, name) }); i >= 0 {
 		main = containerdConfigs[i]
 	}
+	// The containerd of k3s and RKE2 never reads the usual file, which another may have left.
+	if setup.RuntimeConfig == "" && main == usualContainerdConfig && strings.Contains(number, "-k3s") {
+		main = containerdConfigs[0]
+	}
 	if kind == "" && exists(fsys, "run/crio/crio.sock") {
 		kind = "cri-o"
 	}

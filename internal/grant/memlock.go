@@ -23,6 +23,14 @@ const (
 	Unlimited Memlock = cdi.Unlimited
 )
 
+// MemlockOf reads a limit in force. Configurations whose numbers are signed write the largest of those for unlimited.
+func MemlockOf(limit uint64) Memlock {
+	if limit >= math.MaxInt64 {
+		return Unlimited
+	}
+	return Memlock(limit)
+}
+
 // Quantities also allow exponents, and a large one takes minutes to parse.
 var size = regexp.MustCompile(`^[0-9]{1,19}(\.[0-9]{1,6})?([KMGTP]i|[kMGTP])?$`)
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/doctor"
+	"github.com/fabricwire/fabricwire/internal/doctor/capture"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
@@ -80,12 +82,27 @@ func (p *Plugin) judgeRuntime(ctx context.Context, nriListens bool) (doctor.Deli
 	defer cancel()
 	setup := doctor.Setup{CDIDir: p.env.CDIDir, InjectNRI: p.env.InjectNRI, RuntimeConfig: p.env.RuntimeConfig}
 	object, err := p.env.Client.CoreV1().Nodes().Get(ctx, p.env.NodeName, metav1.GetOptions{})
+	if err == nil {
+		// The kubelet reports no version while it cannot reach the runtime.
+		if runtime := object.Status.NodeInfo.ContainerRuntimeVersion; doctor.KnownRuntime(runtime) {
+			setup.Runtime = runtime
+		} else if strings.HasSuffix(runtime, "://Unknown") {
+			err = fmt.Errorf("the Node gives it as %s", runtime)
+		}
+	}
+	configured := doctor.JudgeDelivery(p.env.Host.FS(), setup, nriListens)
+	if views, _ := capture.ViewsOf(p.env.Host.FS(), p.env.NRISocket); views != nil && views.Outdated {
+		configured.Guessed = true
+	}
 	if err != nil {
 		klog.FromContext(ctx).V(1).Info("Cannot read the runtime's version; will retry", "err", err)
-	} else if runtime := object.Status.NodeInfo.ContainerRuntimeVersion; doctor.KnownRuntime(runtime) {
-		setup.Runtime = runtime
+		if configured.Undecided {
+			configured.Guessed, configured.Fault = true, finding.New(finding.Error, "cdi-disabled",
+				"containerd has no configuration file, so CDI is off if its version is below 2, and that cannot be read: %v", err).
+				WithFix("Check that the node reaches the API server and that its runtime runs. The driver keeps asking.")
+		}
 	}
-	return doctor.JudgeDelivery(p.env.Host.FS(), setup, nriListens), err
+	return configured, err
 }
 
 func (p *Plugin) followNRI(ctx context.Context, has bool) error {

@@ -80,7 +80,10 @@ func upgrade(t *testing.T, l *lab.Lab, to target) {
 
 	step(t, "the upgrade disturbs no holder", func(t *testing.T) {
 		before := identities(t, l)
+		runUpgradeSteps(t, l, "create")
 		l.Install(t, lab.DefaultValues(t), to.kept)
+		l.Kubectl(t, "auth", "can-i", "watch", "pods", "--all-namespaces", "--as=system:serviceaccount:"+lab.DriverNamespace+":"+lab.Release+"-node")
+		runUpgradeSteps(t, l, "delete")
 		if after := identities(t, l); after != before {
 			t.Errorf("the upgrade made\n%s\nof\n%s", after, before)
 		}

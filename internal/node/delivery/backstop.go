@@ -30,7 +30,7 @@ func NeedOf(host device.Snapshot, d device.Device, terms grant.Terms) Need {
 // had, the error says why no hook can run.
 func (m *Memlock) Backstop(status Status, needs []Need) (specs.ContainerEdits, error) {
 	var edits specs.ContainerEdits
-	calls := m.calls(needs)
+	calls := m.calls(needs, m.assured())
 	if len(calls) == 0 {
 		return edits, nil
 	}
@@ -40,6 +40,8 @@ func (m *Memlock) Backstop(status Status, needs []Need) (specs.ContainerEdits, e
 		for _, call := range calls {
 			edits.Hooks = append(edits.Hooks, call.Hook(path))
 		}
+	case len(m.calls(needs, m.own.Soft)) == 0:
+		// The hook was only a precaution.
 	case status.NRI:
 		gate := nri.Gate
 		edits.Mounts = []*specs.Mount{{HostPath: gate.HostPath, ContainerPath: gate.ContainerPath, Options: gate.Options()}}
@@ -49,11 +51,20 @@ func (m *Memlock) Backstop(status Status, needs []Need) (specs.ContainerEdits, e
 	return edits, nil
 }
 
-// calls has one call for each kind of need, so that a container with 32 devices starts one process.
-func (m *Memlock) calls(needs []Need) []hook.Call {
+// assured returns the limit that every container has unaided. One from the configuration
+// is not: a runtime class may lack it, and it may be removed while this process runs.
+func (m *Memlock) assured() uint64 {
+	if m.own.Origin != grant.Inherited {
+		return 0
+	}
+	return m.own.Soft
+}
+
+// calls has one call for each kind of need above given, so that a container with 32 devices starts one process.
+func (m *Memlock) calls(needs []Need, given uint64) []hook.Call {
 	var calls []hook.Call
 	for _, need := range needs {
-		if uint64(need.Memlock) <= m.own.Soft {
+		if uint64(need.Memlock) <= given {
 			need.Memlock = grant.Inherit
 		}
 		i := slices.IndexFunc(calls, func(c hook.Call) bool { return c.Limit == need.Memlock && c.HostNetwork == need.HostNetwork })
@@ -78,7 +89,7 @@ func (m *Memlock) call(limit grant.Memlock, hostNetwork bool) hook.Call {
 
 // Hook returns the hook that a spec has for a container with these edits, or nil.
 func (m *Memlock) Hook(edits cdi.Edits) *specs.Hook {
-	if edits.Memlock <= m.own.Soft {
+	if edits.Memlock <= m.assured() {
 		return nil
 	}
 	path, err := m.program.path()

@@ -102,3 +102,19 @@ func TestEachCauseOfALowLimitIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestALimitFromTheConfigurationIsNotTakenForEveryContainers(t *testing.T) {
+	needs := []Need{{"a", 1 << 20, false}}
+	for _, origin := range []grant.Origin{grant.Configured, grant.UnknownOrigin} {
+		hooked, barred := newMemlock(t, nil), newMemlock(t, errNoexec)
+		hooked.own.Origin, barred.own.Origin = origin, origin
+		if edits, err := hooked.Backstop(Status{NRI: true}, needs); err != nil || len(edits.Hooks) != 1 || hooked.Hook(cdi.Edits{Memlock: 1 << 20}) == nil {
+			t.Errorf("origin %v: %+v, %v", origin, edits, err)
+		}
+		for _, nri := range []bool{true, false} {
+			if edits, err := barred.Backstop(Status{NRI: nri}, needs); err != nil || len(edits.Hooks)+len(edits.Mounts) > 0 {
+				t.Errorf("origin %v, no hook, NRI %v: %+v, %v", origin, nri, edits, err)
+			}
+		}
+	}
+}

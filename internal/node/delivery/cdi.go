@@ -3,7 +3,6 @@ package delivery
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -75,8 +74,11 @@ type CDI struct {
 
 func (c *CDI) verdictFile() string { return filepath.Join(c.StateDir, "cdi-verdict") }
 
+// What probes have shown of the copy: that it is wrong either way, or that it was right and so any later reader is new.
+const opened, closed, confirmed = "opened", "closed", "confirmed"
+
 // record is the content of that file.
-func (c *CDI) record(read bool) string { return fmt.Sprintf("%s read=%t\n", c.View, read) }
+func (c *CDI) record(shown string) string { return c.View + " " + shown + "\n" }
 
 // Judge starts from what the configuration says, and returns the fault, if there is one.
 func (c *CDI) Judge(ctx context.Context, configured doctor.Delivery) finding.Finding {
@@ -85,10 +87,12 @@ func (c *CDI) Judge(ctx context.Context, configured doctor.Delivery) finding.Fin
 	c.verdict, c.offByDefault = verdict{fault: configured.Fault, doubted: configured.Guessed}, configured.OffByDefault
 	c.restarted()
 	switch kept, _ := os.ReadFile(c.verdictFile()); string(kept) {
-	case c.record(true):
+	case c.record(opened):
 		c.verdict = verdict{doubted: true, expected: true}
-	case c.record(false):
+	case c.record(closed):
 		c.verdict = verdict{fault: cmp.Or(configured.Fault, stopped), doubted: true}
+	case c.record(confirmed):
+		c.verdict.doubted = true
 	}
 	if c.verdict.fault.Code != "" {
 		c.probe(ctx)
@@ -121,12 +125,21 @@ func (c *CDI) probe(ctx context.Context) {
 		klog.FromContext(ctx).Error(err, "Cannot tell whether the runtime reads CDI specs")
 		return
 	}
-	before := c.verdict.fault
-	c.verdict = c.verdict.next(read, c.restarted())
-	if c.verdict.fault != before {
-		// Without the file, a restart goes by the configuration again.
-		_ = os.WriteFile(c.verdictFile(), []byte(c.record(read)), 0o664)
+	before := c.verdict
+	c.verdict = before.next(read, c.restarted())
+	var shown string
+	switch changed := c.verdict.fault != before.fault; {
+	case changed && read:
+		shown = opened
+	case changed:
+		shown = closed
+	case c.verdict.doubted && !before.doubted:
+		shown = confirmed
+	default:
+		return
 	}
+	// Without the file, a restart goes by the configuration again.
+	_ = os.WriteFile(c.verdictFile(), []byte(c.record(shown)), 0o664)
 }
 
 func (c *CDI) restarted() bool {

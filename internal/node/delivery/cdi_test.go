@@ -75,8 +75,13 @@ func TestWhatProbesHaveShownLastsAsLongAsTheCopyOfTheConfiguration(t *testing.T)
 	first.probe(t.Context())
 	expect("turned off, after a restart", "first", finding.Finding{}, true)
 	expect("turned off, with a new copy that says on", "second", finding.Finding{}, false)
+	early := &CDI{Dir: dir, StateDir: t.TempDir()}
+	early.Judge(t.Context(), doctor.Delivery{Fault: off})
 
 	follow(t, dir)
+	testkit.Eventually(t, "a node that was mended between two processes to open", func() bool {
+		return (&CDI{Dir: dir, StateDir: early.StateDir}).Judge(t.Context(), doctor.Delivery{Fault: off}).Code == ""
+	})
 	testkit.Eventually(t, "the node to open", func() bool {
 		first.probe(t.Context())
 		return first.verdict.fault.Code == ""

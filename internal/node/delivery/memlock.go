@@ -34,7 +34,7 @@ func NewMemlock(host fs.FS, dir string, origin grant.Origin, useHook bool) (*Mem
 	}
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	m := &Memlock{
-		own:         grant.Baseline{Soft: own.Cur, Hard: own.Max, Origin: origin},
+		own:         grant.Baseline{Soft: uint64(grant.MemlockOf(own.Cur)), Hard: own.Max, Origin: origin},
 		rootless:    err == nil && !slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"}),
 		ceilingFile: filepath.Join(dir, "memlock-ceiling"),
 		program:     newProgram(host, dir, useHook),
@@ -71,7 +71,8 @@ func (m *Memlock) Findings(status Status, needs []Need) []finding.Finding {
 	if m.own.Origin == grant.Configured && uint64(want) > m.own.Soft {
 		return []finding.Finding{finding.New(finding.Error, "memlock-not-raised",
 			"holders keep a memlock limit of %d bytes, because the runtime's configuration gives that to every container", m.own.Soft).
-			WithFix("Remove the limit from containerd's base_runtime_spec or CRI-O's default_ulimits, or make it unlimited.")}
+			WithFix("Remove the limit from containerd's base_runtime_spec or CRI-O's default_ulimits, or make it unlimited. " +
+				"Then restart the runtime and replace the driver's pod.")}
 	}
 	if _, limited := m.Limit(uint64(want)); limited != nil {
 		return []finding.Finding{*limited}
