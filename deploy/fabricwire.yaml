@@ -127,6 +127,10 @@ rules:
     resources: [resourceclaims/driver]
     resourceNames: [fabricwire.io]
     verbs: ["associated-node:update"]
+  # Kubernetes applies these rules to claims only; the plugin applies them to limits.
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

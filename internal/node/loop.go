@@ -10,6 +10,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/health"
@@ -31,6 +32,10 @@ type inputs struct {
 	shares                 int
 	mode, predecessor      api.Mode
 	kubeletSparesDRALimits bool
+
+	// rules are the DeviceTaintRules that select cards of node.
+	rules []taintrule.Rule
+	node  string
 }
 
 // nextState computes the State and the turns that follow before. It depends on its arguments alone.
@@ -49,6 +54,11 @@ func nextState(in inputs, states []health.State, before turns, now time.Time, de
 	}
 	var after turns
 	s.Devices, after = divide(s.Devices, in, before, now, delay)
+	for i, d := range s.Devices {
+		if rule := taintrule.Blame(in.rules, in.node, d.Name); rule != "" {
+			s.Devices[i].NoLimits = rule + " taints it"
+		}
+	}
 	return s, after
 }
 

@@ -89,6 +89,7 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	p.keepFiles(ctx)
 	p.connectRuntime()
 
+	p.followTaintRules(ctx)
 	p.followRivals(ctx)
 	p.followPredecessor()
 	if err := p.followLedger(ctx); err != nil {

@@ -46,7 +46,8 @@ type Device struct {
 	Conflict string
 	// Undeliverable says why no container could be given the card.
 	Undeliverable finding.Finding
-	// NoClaims and NoLimits say why the card is kept from one API for the sake of the other. Neither is a fault.
+	// NoClaims and NoLimits say why the card is kept from one API: for the sake of the other, or by a DeviceTaintRule.
+	// Neither is a fault.
 	NoClaims, NoLimits string
 	// Claimed and LimitIDs are set only for a card that is kept from the API through which it is held.
 	Claimed  bool

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 )
@@ -70,5 +71,14 @@ func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
 				t.Errorf("%s: at %d s with %s: got %s, want %s", name, m.second, m.held, got, m.offered)
 			}
 		}
+	}
+}
+
+func TestARuleKeepsLimitsOffTheCardThatItTaints(t *testing.T) {
+	states := []health.State{{Device: device.Device{Name: "a", Type: device.EFA}}, {Device: device.Device{Name: "b", Type: device.EFA}}}
+	in := inputs{mode: api.Both, node: "here", rules: []taintrule.Rule{{Name: "repair", Node: "here", Device: "b"}, {Name: "other", Node: "there"}}}
+	state, _ := nextState(in, states, nil, time.Unix(0, 0), api.ReturnDelay)
+	if a, b := state.Devices[0], state.Devices[1]; a.NoLimits != "" || b.NoLimits != "DeviceTaintRule repair taints it" || b.NoClaims != "" {
+		t.Errorf("got %+v and %+v", a, b)
 	}
 }

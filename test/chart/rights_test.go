@@ -32,7 +32,8 @@ func rights(t *testing.T, manifest string) map[string][]string {
 // The labs show that these rights are enough.
 func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 	var (
-		always  = []string{"get nodes", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices", "obey policies"}
+		always = []string{"get nodes", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices",
+			"list devicetaintrules", "watch devicetaintrules", "obey policies"}
 		pods    = []string{"get pods", "list pods", "watch pods"}
 		publish = []string{"watch resourceslices", "create resourceslices", "update resourceslices"}
 		label   = []string{"list nodes", "watch nodes"}

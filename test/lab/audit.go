@@ -87,7 +87,8 @@ func (l *Lab) CheckPluginStaysOnItsNode(t T) (reads int) {
 	t.Helper()
 	watched := map[string]bool{}
 	for _, r := range l.Requests(t, Release+"-node") {
-		if !r.ReadsMany() {
+		// Rules are few, and the API server cannot select them by node.
+		if !r.ReadsMany() || r.Resource == "devicetaintrules" {
 			continue
 		}
 		if reads++; r.Node() != NodeName {

@@ -53,6 +53,16 @@ func (c cluster) taintedNode(t *testing.T) {
 	c.waitOpen(t, lab.NodeName)
 }
 
+func (c cluster) waitLimitsOffered(t *testing.T, want int64) {
+	t.Helper()
+	c.WaitFor(t, fmt.Sprintf("%d cards to be on offer to limits", want), func() error {
+		if offered := c.node(t, lab.NodeName).Status.Allocatable["vpc.amazonaws.com/efa"]; offered.Value() != want {
+			return fmt.Errorf("%d are", offered.Value())
+		}
+		return nil
+	})
+}
+
 func (c cluster) rulesAndClasses(t *testing.T) {
 	card := deviceName(nics(t)[0])
 	_, err := c.Client.ResourceV1().DeviceTaintRules().Create(t.Context(), &resourcev1.DeviceTaintRule{
@@ -67,9 +77,11 @@ func (c cluster) rulesAndClasses(t *testing.T) {
 	job := c.job(t, c.Namespace(t), "job", 4)
 	c.WaitUnschedulable(t, job)
 	c.waitExplained(t, job, "has 3 free of the 4 needed", "1 tainted by DeviceTaintRule repair")
+	c.waitLimitsOffered(t, 3)
 	c.Kubectl(t, "delete", "devicetaintrule", "repair")
 	c.waitOpen(t, lab.NodeName)
 	c.DeletePods(t, c.WaitForPhase(t, job, corev1.PodRunning))
+	c.waitLimitsOffered(t, 4)
 
 	c.Kubectl(t, "delete", "deviceclasses", "--all")
 	c.waitForRow(t, "NotReady "+status.DeviceClassMissing)

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 )
@@ -66,7 +67,7 @@ type controller struct {
 	daemonSets store[readiness.DaemonSet]
 	warnings   store[readiness.Warning]
 	// taintRules are filed under their node, or under everyNode.
-	taintRules store[readiness.TaintRule]
+	taintRules store[taintrule.Rule]
 
 	mu       sync.Mutex
 	memories map[string]*memory
@@ -109,15 +110,15 @@ func newController(sources readiness.Sources, options Options, access *Access) *
 const everyNode = "*"
 
 // scopeOf returns "" for a rule that has no bearing on the driver.
-func scopeOf(rule readiness.TaintRule) string {
+func scopeOf(rule taintrule.Rule) string {
 	if rule.Name == "" {
 		return ""
 	}
 	return cmp.Or(rule.Node, everyNode)
 }
 
-func (c *controller) taintRuleChanged(before, after *readiness.TaintRule) {
-	for _, rule := range []*readiness.TaintRule{before, after} {
+func (c *controller) taintRuleChanged(before, after *taintrule.Rule) {
+	for _, rule := range []*taintrule.Rule{before, after} {
 		switch {
 		case rule == nil || rule.Name == "":
 		case rule.Node != "":

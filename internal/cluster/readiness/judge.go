@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -38,7 +39,7 @@ type Facts struct {
 	Reports    []report.Report
 	DaemonSets []DaemonSet
 	// TaintRules may include those of other nodes.
-	TaintRules []TaintRule
+	TaintRules []taintrule.Rule
 	// InstalledRule stands in for the Rule of a plugin whose pod is not known.
 	InstalledRule api.ModeRule
 	// Blind is true for a reader who may not see Plugins or DaemonSets.

@@ -1,36 +1,23 @@
 package readiness
 
 import (
-	"slices"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 )
 
-// TaintRule is what matters of a DeviceTaintRule. The scheduler applies it to devices, but no slice shows it.
-type TaintRule struct {
-	// Name is empty for a rule that keeps no claim off the driver's devices.
-	Name string
-	// Node and Device are empty if the rule selects all.
-	Node, Device string
-	Taint        resourceapi.DeviceTaint
+// TaintRules selects all DeviceTaintRules.
+func (s Sources) TaintRules() Source[*resourceapi.DeviceTaintRule] {
+	rules := taintrule.Source{Client: s.Client, Recheck: time.Minute}
+	return Source[*resourceapi.DeviceTaintRule]{what: "DeviceTaintRules", list: rules.List, watch: rules.Watch}
 }
 
-// TaintRuleOf reduces a DeviceTaintRule. One without a selector selects nothing.
-func (d Driver) TaintRuleOf(rule *resourceapi.DeviceTaintRule) TaintRule {
-	selector := rule.Spec.DeviceSelector
-	if selector == nil || ptr.Deref(selector.Driver, d.Name) != d.Name || !api.KeepsClaimsOff(rule.Spec.Taint) {
-		return TaintRule{}
-	}
-	// A pool has its node's name.
-	return TaintRule{Name: rule.Name, Node: ptr.Deref(selector.Pool, ""), Device: ptr.Deref(selector.Device, ""), Taint: rule.Spec.Taint}
-}
-
-// Selects reports whether the rule taints a device of a node.
-func (r TaintRule) Selects(node, device string) bool {
-	return r.Name != "" && (r.Node == "" || r.Node == node) && (r.Device == "" || r.Device == device)
+// TaintRuleOf reduces a DeviceTaintRule.
+func (d Driver) TaintRuleOf(rule *resourceapi.DeviceTaintRule) taintrule.Rule {
+	return taintrule.Of(d.Name, rule)
 }
 
 // ruledOut returns the node's cards that have no fault but a rule's taint, each under the first such rule by name.
@@ -41,14 +28,8 @@ func (f Facts) ruledOut() (cards []Fault) {
 	pool, _ := api.NewestPool(f.Node.UID, f.Slices, func(s Slice) api.Origin { return s.Origin })
 	for _, s := range pool {
 		for _, card := range s.HealthyNames {
-			var names []string
-			for _, rule := range f.TaintRules {
-				if rule.Selects(f.Node.Name, card.Value()) {
-					names = append(names, rule.Name)
-				}
-			}
-			if len(names) > 0 {
-				cards = append(cards, Fault{card.Value(), "DeviceTaintRule " + slices.Min(names)})
+			if rule := taintrule.Blame(f.TaintRules, f.Node.Name, card.Value()); rule != "" {
+				cards = append(cards, Fault{card.Value(), rule})
 			}
 		}
 	}

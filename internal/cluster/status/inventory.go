@@ -15,6 +15,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
@@ -39,7 +40,7 @@ type inventory struct {
 	daemonSets []readiness.DaemonSet
 	blind      bool
 	// taintRules has those that name no pool under "".
-	taintRules map[string][]readiness.TaintRule
+	taintRules map[string][]taintrule.Rule
 	// cardTypes are the types of the cards in a node's slices.
 	cardTypes map[string][]device.Type
 	// accelerators are the driver's devices that no column counts.
@@ -56,7 +57,7 @@ func newInventory(sources readiness.Sources) *inventory {
 	return &inventory{
 		sources:      sources,
 		accelerators: map[string][]string{},
-		taintRules:   map[string][]readiness.TaintRule{},
+		taintRules:   map[string][]taintrule.Rule{},
 		cardTypes:    map[string][]device.Type{},
 		slices:       map[string][]readiness.Slice{},
 		plugins:      map[string][]readiness.Plugin{},

@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
+	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
@@ -73,7 +73,7 @@ func (e entry) keepsOff(r request) (fault, limits bool) {
 type stock struct {
 	node       string
 	entries    []entry
-	taintRules []readiness.TaintRule
+	taintRules []taintrule.Rule
 	// offers are the node's resources for limits, by name.
 	offers map[string]offer
 	claims claimHoldings

@@ -50,6 +50,10 @@ rules:
     resources: [pods]
     verbs: [get, list, watch]
   {{- end }}
+  # Kubernetes applies these rules to claims only; the plugin applies them to limits.
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -1,4 +1,4 @@
-package readiness
+package taintrule
 
 import (
 	"context"
@@ -10,19 +10,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 )
 
-// unservedRecheck is how often a watcher asks again for rules on a cluster that does not serve them.
-const unservedRecheck = time.Minute
-
-// TaintRules selects all DeviceTaintRules. Kubernetes serves them as v1 from 1.37, and 1.36 can serve them as
+// Source reads all DeviceTaintRules. Kubernetes serves them as v1 from 1.37, and 1.36 can serve them as
 // v1beta2. A cluster that serves neither has none.
-func (s Sources) TaintRules() Source[*resourceapi.DeviceTaintRule] {
-	return Source[*resourceapi.DeviceTaintRule]{what: "DeviceTaintRules", list: s.listTaintRules, watch: s.watchTaintRules}
+type Source struct {
+	Client kubernetes.Interface
+	// Recheck is how long a watch lasts on a cluster that does not serve them.
+	Recheck time.Duration
 }
 
-func (s Sources) listTaintRules(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+// List returns the rules as v1.
+func (s Source) List(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	if list, err := s.Client.ResourceV1().DeviceTaintRules().List(ctx, options); !apierrors.IsNotFound(err) {
 		return list, err
 	}
@@ -39,7 +40,8 @@ func (s Sources) listTaintRules(ctx context.Context, options metav1.ListOptions)
 	return list, nil
 }
 
-func (s Sources) watchTaintRules(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+// Watch follows the rules as v1.
+func (s Source) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	if events, err := s.Client.ResourceV1().DeviceTaintRules().Watch(ctx, options); !apierrors.IsNotFound(err) {
 		return events, err
 	}
@@ -48,7 +50,7 @@ func (s Sources) watchTaintRules(ctx context.Context, options metav1.ListOptions
 	// An informer that wants its first list as a stream must get the error, which makes it list instead.
 	case apierrors.IsNotFound(err) && !ptr.Deref(options.SendInitialEvents, false):
 		silent := watch.NewFake()
-		time.AfterFunc(unservedRecheck, silent.Stop)
+		time.AfterFunc(s.Recheck, silent.Stop)
 		return silent, nil
 	case err != nil:
 		return nil, err
