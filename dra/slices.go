@@ -50,6 +50,12 @@ func withoutWithheld(devices []node.Device) (kept []node.Device, leftOut int64) 
 // buildSlices keeps a withheld device as a tainted entry, so that a claim for
 // all devices waits for it. Without taints it can only be left out.
 func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
+	// A device that is left out keeps its index, so that no other takes its place in a claim.
+	var all []device.Device
+	for _, d := range devices {
+		all = append(all, d.Device)
+	}
+	indexes := api.Indexes(all)
 	var leftOut int64
 	if !form.taints {
 		devices, leftOut = withoutWithheld(devices)
@@ -63,6 +69,7 @@ func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
 		entry := resourceapi.Device{Name: d.Name, Attributes: api.AttributesOf(d.Device)}
 		// A selector sees one device at a time, so only this lets a claim for all of them demand a number.
 		entry.Attributes[api.CountAttribute] = resourceapi.DeviceAttribute{IntValue: new(counts[d.Class()])}
+		entry.Attributes[api.IndexAttribute] = resourceapi.DeviceAttribute{IntValue: new(int64(indexes[d.Name]))}
 		if leftOut > 0 && d.Type != device.Neuron {
 			entry.Attributes[api.LeftOutAttribute] = resourceapi.DeviceAttribute{IntValue: &leftOut}
 		}

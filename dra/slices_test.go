@@ -100,6 +100,27 @@ func TestCountOnNodeIsThatOfThePublishedDevicesOfOneClass(t *testing.T) {
 	}
 }
 
+func TestIndexCountsEachTypeByAddressAndSkipsACardThatIsLeftOut(t *testing.T) {
+	var states []health.State
+	for i, kind := range []device.Type{device.EFA, device.EFA, device.RoCE, device.EFA, device.InfiniBand} {
+		address := fmt.Sprintf("0000:%02x:00.0", 0x10*i)
+		states = append(states, health.State{Device: device.Device{Name: fmt.Sprint("card-", 9-i), Type: kind, PCI: device.PCI{Address: address}}})
+	}
+	states[1].Code = health.PortDown
+	for taints, want := range map[bool]string{
+		true:  "map[card-5:0 card-6:2 card-7:0 card-8:1 card-9:0]",
+		false: "map[card-5:0 card-6:2 card-7:0 card-9:0]",
+	} {
+		got := map[string]int64{}
+		for _, d := range buildSlices(cardsOf(states), sliceForm{taints: taints})[0].Devices {
+			got[d.Name] = *d.Attributes["index"].IntValue
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("with taints %t: got %v, want %s", taints, got, want)
+		}
+	}
+}
+
 func TestCardsThatServeLimitsAreTaintedOrLeftOutAndCounted(t *testing.T) {
 	devices := make([]node.Device, 4)
 	for i := range devices {

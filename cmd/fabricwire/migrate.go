@@ -42,6 +42,7 @@ func newMigrateCommand() *cobra.Command {
 				return err
 			}
 			defer func() { _ = file.Close() }()
+			options.Lenient = topology.lenient()
 			options.Kustomized = args[0] != "-" && hasKustomization(filepath.Dir(args[0]))
 			converted, notes, err := migrate.File(file, options)
 			if err != nil {

@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 )
 
@@ -19,19 +21,27 @@ func newTemplateCommand() *cobra.Command {
 		gpus, neuron      int
 		prefix, namespace string
 	)
+	fabric := oneOf("auto", string(device.EFA), string(device.InfiniBand), string(device.RoCE), string(device.IWARP))
 	cmd := &cobra.Command{
-		Use:   "template (--gpus N | --neuron N)",
-		Short: "Print claim templates for accelerators with the network cards next to them",
-		Long: "Print ResourceClaimTemplates for accelerators with the EFAs or other RDMA cards next to them, and the lines\n" +
-			"for the pod's spec. The topology is this host's, or that of --root, --simulate or --node.",
-		Example: "  fabricwire template --simulate p5.48xlarge --gpus 2\n  fabricwire template --node ip-10-0-1-7 --neuron 4 | kubectl apply -f -",
-		Args:    cobra.NoArgs,
+		Use:   "template (--gpus N | --neuron N | --nics N)",
+		Short: "Print claim templates for network cards, alone or with the accelerators next to them",
+		Long: "Print ResourceClaimTemplates for EFAs or other RDMA cards, alone or with the accelerators next to them, and the\n" +
+			"lines for the pod's spec. The topology is this host's, or that of --root, --simulate or --node.",
+		Example: "  fabricwire template --simulate p5.48xlarge --gpus 2\n  fabricwire template --simulate p5.48xlarge --nics 32\n" +
+			"  fabricwire template --node ip-10-0-1-7 --neuron 4 | kubectl apply -f -",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if wish.Kind, wish.Count = align.GPU, gpus; cmd.Flags().Changed("neuron") {
+			switch given := cmd.Flags().Changed; {
+			case given("gpus"):
+				wish.Kind, wish.Count = align.GPU, gpus
+			case given("neuron"):
 				wish.Kind, wish.Count = align.Neuron, neuron
 			}
-			if wish.Count < 1 || cmd.Flags().Changed("nics") && wish.NICs < 1 {
-				return usagef("counts start at 1")
+			if wish.Kind != "" && wish.Count < 1 || cmd.Flags().Changed("nics") && wish.NICs < 1 {
+				return usagef("counts start at 1; for a pod with no accelerator, give only --nics")
+			}
+			if wish.Lenient = topology.lenient(); fabric.value != "auto" {
+				wish.Fabric = device.Type(fabric.value)
 			}
 			if problems := validation.IsDNS1123Label(prefix); prefix != "" && problems != nil {
 				return usagef("--name: %s", strings.Join(problems, "; "))
@@ -56,10 +66,11 @@ func newTemplateCommand() *cobra.Command {
 	flags.IntVar(&gpus, "gpus", 0, "`number` of GPUs for the pod")
 	flags.IntVar(&neuron, "neuron", 0, "`number` of Neuron devices for the pod")
 	flags.IntVar(&wish.NICs, "nics", 0, "`number` of network cards, if not those that go with the accelerators")
+	flags.Var(fabric, "fabric", "type of the network cards; auto is EFA, or else the type with the most bandwidth")
 	flags.StringVar(&wish.NICClass, "device-class", "", "`DeviceClass` of the network cards, if not efa.fabricwire.io or rdma.fabricwire.io")
 	flags.StringVar(&prefix, "name", "", "start the templates' names with this `prefix`")
 	flags.StringVarP(&namespace, "namespace", "n", "", "`namespace` of the templates")
-	cmd.MarkFlagsOneRequired("gpus", "neuron")
+	cmd.MarkFlagsOneRequired("gpus", "neuron", "nics")
 	cmd.MarkFlagsMutuallyExclusive("gpus", "neuron")
 	return cmd
 }
@@ -75,8 +86,11 @@ func (f *topologyFlags) register(flags *pflag.FlagSet, acceleratorClass *string)
 	f.hardware.register(flags)
 	f.kube.register(flags)
 	flags.StringVar(&f.node, "node", "", "read the ResourceSlices of the cluster's node with this `name`")
-	flags.StringVar(acceleratorClass, "accelerator-class", "", "`DeviceClass` of the accelerators, if not gpu.nvidia.com, neuron.fabricwire.io or what the node has")
+	flags.StringVar(acceleratorClass, "accelerator-class", "", "`DeviceClass` of the accelerators, if not gpu.nvidia.com, gpu.amd.com, neuron.fabricwire.io or what the node has")
 }
+
+// lenient reports whether Karpenter may judge the claims, which it does only under DRANET's name.
+func (f *topologyFlags) lenient() bool { return f.kube.driverName == api.DRANETDriver }
 
 func (f *topologyFlags) read(ctx context.Context) (*align.Machine, error) {
 	if f.node == "" {

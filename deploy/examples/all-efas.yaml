@@ -1,4 +1,5 @@
-# Every EFA of a node, however many it has.
+# Every EFA of a node, however many it has. Kueue refuses allocationMode All: under a queue, use the claim that
+# `fabricwire template --simulate MACHINE --nics N` prints.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -60,6 +60,8 @@ const (
 	TypeAttribute = "type"
 	// CountAttribute is the number of published devices of the same Class.
 	CountAttribute = "countOnNode"
+	// IndexAttribute numbers a node's devices of one type from 0, in the order of their PCI addresses.
+	IndexAttribute = "index"
 	// LeftOutAttribute is the number of the node's healthy verbs devices that are not
 	// published because they serve limits. It is absent if there are none, and so
 	// wherever the cluster has device taints.

@@ -93,8 +93,10 @@ type node struct {
 	slices   []*resourcev1.ResourceSlice
 	classes  classList
 	// shared is true if the driver publishes shares.
-	shared    bool
-	mostSteps int
+	shared bool
+	// triesOrders selects the allocator of Kubernetes 1.34.
+	triesOrders bool
+	mostSteps   int
 }
 
 // becomeMachine calls replaceDriver, since a new driver does not hold the last machine's cards for lost.

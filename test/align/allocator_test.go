@@ -33,10 +33,12 @@ func (c classList) Get(name string) (*resourcev1.DeviceClass, error) {
 	return nil, fmt.Errorf("no class %s", name)
 }
 
-var celCache = cel.NewCache(16, cel.Features{})
+// celCache is as small as the scheduler's.
+var celCache = cel.NewCache(10, cel.Features{})
 
-// maxSteps keeps the allocator well inside the scheduler's time-out, by a measure that a busy machine does not change.
-const maxSteps = 100_000
+// maxSteps bounds the search by a measure that a busy machine does not change. Refusing a count of 8 among 7 devices
+// takes 13,700 steps where every order is tried.
+const maxSteps = 15_000
 
 // A stepLimit ends an allocation after maxSteps. The allocator checks its context once for each step.
 type stepLimit struct {
@@ -78,13 +80,14 @@ func (n *node) allocate(t *testing.T, claims []*resourcev1.ResourceClaim, others
 	}
 	ctx := &stepLimit{Context: t.Context()}
 	defer func() { n.mostSteps = max(n.mostSteps, ctx.steps) }()
-	// These features, which are on by default, select the implementation that the scheduler uses.
-	features := structured.Features{PrioritizedList: true, DeviceTaints: true, ConsumableCapacity: true}
+	// These features, which are on by default, select the implementation that the scheduler uses. Without consumable
+	// capacity, as in Kubernetes 1.34, it is the one that tries every order of a request's devices.
+	features := structured.Features{PrioritizedList: true, DeviceTaints: true, ConsumableCapacity: !n.triesOrders}
 	allocator, err := structured.NewAllocator(ctx, features, state, n.classes, n.slices, celCache)
 	testkit.Must(t, err)
 	allocations, err := allocator.Allocate(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: lab.NodeName}}, claims)
 	if err != nil {
-		t.Fatalf("after %d steps: %v", ctx.steps, err)
+		t.Fatalf("after %d steps for %v beside %v: %v", ctx.steps, claims[0].Spec.Devices.Requests, others, err)
 	}
 	for _, allocation := range allocations {
 		devices = append(devices, allocation.Devices.Results...)

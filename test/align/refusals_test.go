@@ -36,11 +36,14 @@ func (n *node) timeRefusals(t *testing.T) {
 		n.DeletePods(t, pod)
 	}
 
-	card := create("card", lab.Claim("", "", lab.Request("efa", lab.EFAClass, 1)))
+	// The last card is the one that the search misses latest.
+	last := lab.Request("efa", lab.EFAClass, 1)
+	last.Exactly.Selectors = []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: `device.attributes["fabricwire.io"].index == 31`}}}
+	card := create("card", lab.Claim("", "", last))
 	n.WaitForPhase(t, card, corev1.PodRunning)
 	refuse("whole-node-one-card-short", template(8))
 	refuse("migrated-for-the-machine-one-card-short", n.migrated(t, "--node", lab.NodeName))
-	refuse("migrated-as-a-count-one-card-short", n.migrated(t))
+	refuse("migrated-for-no-machine-one-card-short", n.migrated(t))
 	n.DeletePods(t, card)
 	n.Kubectl(t, "delete", "--namespace", namespace, "resourceclaims", "--all")
 

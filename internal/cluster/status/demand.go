@@ -32,7 +32,9 @@ type request struct {
 	onNode int
 	// selective is true if selectors narrow the request in ways unknown here.
 	selective, admin bool
-	tolerations      []resourceapi.DeviceToleration
+	// picks is true if the request is for one device by its index.
+	picks       bool
+	tolerations []resourceapi.DeviceToleration
 }
 
 // typeFilter is what is understood of a class: which types it wants, or shuns.
@@ -143,7 +145,7 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 			}
 		}
 		if len(alternatives) == len(options) {
-			d.requests = append(d.requests, alternatives)
+			d.add(alternatives)
 		}
 	}
 	if least > resourceapi.AllocationResultsMaxSize {
@@ -152,13 +154,25 @@ func demandOf(claim *resourceapi.ResourceClaim, classes map[string]*resourceapi.
 	return d, ""
 }
 
-// readSelectors understands only the one that template and migrate write.
+// add counts a class's picks as one request. That has no name, since a constraint covers only some of them.
+func (d *demand) add(alternatives []request) {
+	r := alternatives[0]
+	joins := func(other []request) bool { return len(other) == 1 && other[0].picks && other[0].class == r.class }
+	if i := slices.IndexFunc(d.requests, joins); i >= 0 && joins(alternatives) {
+		d.requests[i][0].name, d.requests[i][0].count = "", d.requests[i][0].count+r.count
+		return
+	}
+	d.requests = append(d.requests, alternatives)
+}
+
+// readSelectors understands only those that template and migrate write.
 func (r *request) readSelectors(selectors []resourceapi.DeviceSelector) {
 	for _, selector := range selectors {
-		if count, known := manifest.CountIn(ptr.Deref(selector.CEL, resourceapi.CELDeviceSelector{}).Expression); known {
+		expression := ptr.Deref(selector.CEL, resourceapi.CELDeviceSelector{}).Expression
+		if count, known := manifest.CountIn(expression); known {
 			r.onNode = count
 		} else {
-			r.selective = true
+			r.selective, r.picks = true, r.picks || r.count == 1 && manifest.IsPick(expression)
 		}
 	}
 }

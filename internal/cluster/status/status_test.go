@@ -150,7 +150,14 @@ func TestWhyAPodWaits(t *testing.T) {
 	)
 	efas := func(how string) string { return "requests: [{name: r, exactly: {deviceClassName: efa, " + how + "}}]" }
 	const wholeOfFour = "allocationMode: All, selectors: [cel: {expression: 'device.attributes[device.driver].?countOnNode.orValue(0) == 4'}]"
+	var picks string
+	for i := range 4 {
+		picks += fmt.Sprintf("{name: r%d, exactly: {deviceClassName: efa, count: 1, "+
+			"selectors: [cel: {expression: 'device.attributes[device.driver].?index.orValue(-1) == %[1]d'}]}},", i)
+	}
 	for _, c := range []struct{ pod, claim, want string }{
+		{claimed, "requests: [" + picks + "]", "claim c wants 4 devices of efa"},
+		{claimed, "requests: [" + picks + "]", "gpu-10 has 1 free of the 4 needed"},
 		{claimed, efas(wholeOfFour), "gpu-2 has 3 free of the 4 needed"},
 		{claimed, efas(wholeOfFour), "gpu-10 has 2 devices of efa, and the claim is for a node with 4"},
 		{claimed, efas("count: 4"), "gpu-2 has 3 free of the 4 needed: 4 published, 0 unhealthy, 1 allocated\n    held by ns/held"},

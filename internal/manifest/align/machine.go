@@ -2,12 +2,13 @@
 package align
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 )
 
 // A Kind is a kind of device. Requests and templates are named after it.
@@ -22,7 +23,7 @@ const (
 )
 
 var kinds = map[Kind]struct{ noun, class string }{
-	GPU:    {"GPU", "gpu.nvidia.com"},
+	GPU:    {"GPU", NVIDIA},
 	Neuron: {"Neuron device", api.NeuronClass},
 	EFA:    {"EFA", api.EFAClass},
 	rdma:   {"RDMA card", api.RDMAClass},
@@ -47,11 +48,30 @@ var (
 // A place is a device's value for each level's attribute that it has.
 type place map[string]string
 
+// A unit is one device.
+type unit struct {
+	at place
+	// variety is a card's type, or the class that an accelerator's driver gives it.
+	variety string
+	// index is the device's api.IndexAttribute, if it is fabricwire's own.
+	index    int
+	rateGbps int
+}
+
+func indexesOf(units []unit) (indexes []int) {
+	for _, u := range units {
+		indexes = append(indexes, u.index)
+	}
+	return indexes
+}
+
 // A Machine is where a node's usable devices are.
 type Machine struct {
-	devices map[Kind][]place
-	// classes holds the class that a kind is known to have on this node.
-	classes map[Kind]string
+	// devices are in the order of their indexes.
+	devices map[Kind][]unit
+	// published and varieties take in the devices that are not usable too.
+	published map[Kind]int
+	varieties map[Kind]map[string]bool
 	// faulty holds the kinds of which the node has more devices than are usable.
 	faulty map[Kind]bool
 	// shares is how many claims may hold one card.
@@ -60,48 +80,58 @@ type Machine struct {
 	predicted bool
 	// leavesOut is set if the node has cards that its slices do not show.
 	leavesOut bool
+	// lacksIndexes is set if the node's plugin is older than api.IndexAttribute.
+	lacksIndexes bool
 	// hint ends the message that there are no accelerators.
 	hint string
 }
 
 func newMachine() *Machine {
-	return &Machine{devices: map[Kind][]place{}, classes: map[Kind]string{}, faulty: map[Kind]bool{}, shares: 1}
-}
-
-// HasExactly reports whether count devices of a class are all of their kind on the machine, and fabricwire's own, so
-// that a claim.Request with All can stand for them.
-func (m *Machine) HasExactly(count int, kind Kind, class string) bool {
-	return kind != GPU && class == kinds[kind].class && count == len(m.devices[kind]) && !m.faulty[kind] && count <= claim.MaxDevices
+	return &Machine{devices: map[Kind][]unit{}, published: map[Kind]int{}, varieties: map[Kind]map[string]bool{}, faulty: map[Kind]bool{}, shares: 1}
 }
 
 // FromSnapshot returns the machine that a host is. It has Neuron devices only if the scan included them.
 func FromSnapshot(snapshot device.Snapshot) *Machine {
 	m := newMachine()
 	m.predicted = true
-	for _, d := range snapshot.Devices {
-		kind, p := Kind(api.ClassOf(d.Type)), placeOf(d.PCI)
-		maps.Insert(p, maps.All(d.Groups.Attributes()))
-		m.add(kind, p, d.Up())
-	}
+	all := slices.Clone(snapshot.Devices)
 	for _, d := range snapshot.Skipped {
 		if d.Faulty() {
-			m.add(Kind(api.ClassOf(d.Type)), nil, false)
+			all = append(all, device.Device{Name: d.Name, Type: cmp.Or(d.Type, device.Other), PCI: d.PCI})
 		}
+	}
+	indexes := api.Indexes(all)
+	for i, d := range all {
+		u := unit{at: placeOf(d.PCI), variety: varietyOf(d.Type), index: indexes[d.Name], rateGbps: int(d.RateGbps)}
+		maps.Insert(u.at, maps.All(d.Groups.Attributes()))
+		m.add(Kind(api.ClassOf(d.Type)), u, i < len(snapshot.Devices) && d.Up())
 	}
 	for _, accelerator := range snapshot.Accelerators {
 		if accelerator.Kind == device.GPUAccelerator {
-			m.add(GPU, placeOf(accelerator.PCI), true)
+			m.add(GPU, unit{at: placeOf(accelerator.PCI), variety: driverOfGPU(accelerator.PCI)}, true)
 		}
 	}
 	return m
 }
 
-func (m *Machine) add(kind Kind, p place, usable bool) {
-	if usable {
-		m.devices[kind] = append(m.devices[kind], p)
-	} else {
-		m.faulty[kind] = true
+func varietyOf(t device.Type) string {
+	if t == device.Neuron {
+		return api.NeuronClass
 	}
+	return string(t)
+}
+
+func (m *Machine) add(kind Kind, u unit, usable bool) {
+	if m.published[kind]++; m.varieties[kind] == nil {
+		m.varieties[kind] = map[string]bool{}
+	}
+	m.varieties[kind][u.variety] = true
+	if !usable {
+		m.faulty[kind] = true
+		return
+	}
+	at, _ := slices.BinarySearchFunc(m.devices[kind], u.index, func(other unit, index int) int { return cmp.Compare(other.index, index) })
+	m.devices[kind] = slices.Insert(m.devices[kind], at, u)
 }
 
 func placeOf(pci device.PCI) place {

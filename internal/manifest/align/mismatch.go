@@ -37,8 +37,8 @@ func Compare(host device.Snapshot, gpus []device.PCI, cards []device.Device) (*M
 	// These count devices by group.
 	hostCards, ownCards, ownGPUs := map[string]int{}, map[string]int{}, map[string]int{}
 	groupOf := func(pci device.PCI) string { return placeOf(pci)[chosen.attribute] }
-	for _, p := range m.devices[kind] {
-		hostCards[p[chosen.attribute]]++
+	for _, u := range m.devices[kind] {
+		hostCards[u.at[chosen.attribute]]++
 	}
 	for _, gpu := range gpus {
 		if groupOf(gpu) == "" {

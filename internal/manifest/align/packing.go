@@ -14,7 +14,12 @@ import (
 func (p *planner) room() int { return len(p.machine.devices[p.Kind]) / p.Count }
 
 // seats is how many pods a group's cards serve.
-func (p *planner) seats(g group) int { return g.nics / p.rails * p.machine.shares }
+func (p *planner) seats(g group) int {
+	if p.plain {
+		return len(g.nics) / p.rails * p.machine.shares
+	}
+	return p.blocks(g) * p.machine.shares
+}
 
 // outside counts the accelerators that are in no group.
 func (p *planner) outside() int {
@@ -49,7 +54,7 @@ func (p *planner) fitAligned() int {
 	type vacancy struct{ accelerators, seats int }
 	var free []vacancy
 	for _, g := range p.groups {
-		free = append(free, vacancy{g.accelerators, p.seats(g)})
+		free = append(free, vacancy{len(g.accelerators), p.seats(g)})
 	}
 	for pods := 0; ; pods++ {
 		for _, part := range p.parts {
@@ -104,7 +109,7 @@ func (p *planner) withEnoughShares() *planner {
 func (p *planner) countsThatFill() (counts []string) {
 	total := len(p.machine.devices[p.Kind])
 	for n := 1; n <= total; n++ {
-		if other, err := p.machine.plan(Wish{Kind: p.Kind, Count: n}); err == nil && other.pods*n == total {
+		if other, err := p.machine.plan(Wish{Kind: p.Kind, Count: n, Fabric: p.Fabric}); err == nil && other.pods*n == total {
 			counts = append(counts, strconv.Itoa(n))
 		}
 	}

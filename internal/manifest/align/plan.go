@@ -2,22 +2,30 @@ package align
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
 // A Wish is what one container should have.
 type Wish struct {
-	// Kind and Count are its accelerators.
+	// Kind and Count are its accelerators. Kind is empty if it has none.
 	Kind  Kind
 	Count int
+	// Driver, if set, is NVIDIA or AMD. Otherwise the GPUs are of the vendor that the machine has most of.
+	Driver string
 	// NICs is the number of network cards, or 0 for those that go with the accelerators.
 	NICs int
 	// AcceleratorClass and NICClass replace the usual DeviceClasses.
 	AcceleratorClass, NICClass string
+	// Fabric is the type of the cards. By default it is EFA, or else the type with the most bandwidth.
+	Fabric device.Type
+	// Lenient is as in a claim.Request.
+	Lenient bool
 }
 
 // A Plan is the claims that meet a Wish.
@@ -38,6 +46,10 @@ type planner struct {
 	layout
 	machine *Machine
 	nic     Kind
+	// onlyType is set if the cards' class holds other types too.
+	onlyType string
+	// plain is set if the claims are counts, and pick no device.
+	plain bool
 	// parts are the pod's accelerators in each of its groups, and rails its cards in each.
 	parts []int
 	rails int
@@ -51,62 +63,95 @@ func (m *Machine) Plan(wish Wish) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	if p.pods < p.room() {
+	if !p.plain && m.lacksIndexes {
+		return Plan{}, errors.New("these claims pick cards by their index, which the node does not publish; upgrade fabricwire first")
+	}
+	if wish.Kind != "" && p.pods < p.room() {
 		p.caveat("%s", p.advice())
 	}
 	return p.Plan, nil
 }
 
 func (m *Machine) plan(wish Wish) (*planner, error) {
-	p := &planner{Wish: wish, machine: m, nic: EFA}
-	if len(m.devices[EFA]) == 0 {
-		p.nic = rdma
-	}
-	accelerators, nics := m.devices[wish.Kind], m.devices[p.nic]
-	switch {
-	case len(accelerators) == 0:
-		return nil, fmt.Errorf("the machine has no %ss%s", kinds[wish.Kind].noun, m.hint)
-	case wish.Count < 1 || wish.Count > len(accelerators):
-		return nil, fmt.Errorf("the machine has %s, so a pod can have from 1 to %d of them, not %d", count(len(accelerators), wish.Kind), len(accelerators), wish.Count)
-	case len(nics) == 0:
-		return nil, fmt.Errorf("the machine has no usable EFA or other RDMA card to go with its %ss", kinds[wish.Kind].noun)
-	}
-	p.Plan.AcceleratorClass = cmp.Or(wish.AcceleratorClass, m.classes[wish.Kind], kinds[wish.Kind].class)
-	p.NICClass = cmp.Or(wish.NICClass, kinds[p.nic].class)
-
-	var flat bool
-	p.layout, flat = choose(wish.Kind, wish.Count, accelerators, nics)
-	groups, loose := p.cover(wish.Count)
-	left := wish.Count
-	for _, g := range groups {
-		p.parts = append(p.parts, min(left, g.accelerators))
-		left -= g.accelerators
-	}
-	var err error
-	p.loose = loose
-	if p.rails, err = p.countRails(groups); err != nil {
+	p := &planner{Wish: wish, machine: m}
+	if err := p.chooseFabric(); err != nil {
 		return nil, err
 	}
-	p.pods = p.fit()
+	p.NICClass = cmp.Or(wish.NICClass, kinds[p.nic].class)
+	if wish.Kind == "" {
+		return p, p.planCards()
+	}
+	if err := p.chooseAccelerators(); err != nil {
+		return nil, err
+	}
+	return p, p.planPairs()
+}
+
+// planPairs plans for a pod that has both accelerators and cards.
+func (p *planner) planPairs() error {
+	accelerators, nics := p.machine.devices[p.Kind], p.machine.devices[p.nic]
+	switch {
+	case p.Count < 1 || p.Count > len(accelerators):
+		return fmt.Errorf("the machine has %s, so a pod can have from 1 to %d of them, not %d", count(len(accelerators), p.Kind), len(accelerators), p.Count)
+	case len(nics) == 0:
+		return fmt.Errorf("the machine has no usable EFA or other RDMA card to go with its %ss", kinds[p.Kind].noun)
+	}
+	chosen, flat := choose(p.Kind, p.Count, accelerators, nics)
+	if err := p.spread(chosen); err != nil {
+		return err
+	}
 	if p.takesAll() {
-		p.claimAll()
-		return p, nil
+		p.summary = "A whole machine: " + count(p.Count, p.Kind) + " with " + count(p.cards(), p.nic)
+		// Another driver's accelerators have no index, but each can be tied to cards that have.
+		smallest, found := finest(accelerators, nics)
+		switch {
+		case found && !p.picksAccelerators() && stepsToMiss(p.Count) > quickSteps:
+			if err := p.spread(smallest); err != nil {
+				return err
+			}
+			return p.claimGroups()
+		case p.Count <= claim.QuickCount || p.picksAccelerators():
+			p.claimAll()
+			return nil
+		}
 	}
 	if err := p.claimGroups(); err != nil {
-		return nil, err
+		return err
 	}
 	p.describe(flat)
-	if p.level == numaNode && m.predicted && wish.Kind == GPU {
-		p.caveat("the GPUs' driver has to publish %s, which older releases of NVIDIA's do not", numaNode.attribute)
+	if p.level == numaNode && p.machine.predicted && p.Kind == GPU {
+		caveat := "the GPUs' driver has to publish " + numaNode.attribute
+		if accelerators[0].variety == NVIDIA {
+			caveat += ", which older releases of NVIDIA's do not"
+		}
+		p.caveat("%s", caveat)
 	}
-	return p, nil
+	return nil
+}
+
+// spread deals the pod's accelerators and cards to a layout's groups.
+func (p *planner) spread(l layout) (err error) {
+	var groups []group
+	p.layout, p.parts = l, nil
+	groups, p.loose = p.cover(p.Count)
+	left := p.Count
+	for _, g := range groups {
+		p.parts = append(p.parts, min(left, len(g.accelerators)))
+		left -= len(g.accelerators)
+	}
+	if p.rails, err = p.countRails(groups); err != nil {
+		return err
+	}
+	p.plain = !p.takesAll() && p.countsAreQuick()
+	p.pods = p.fit()
+	return nil
 }
 
 // countRails returns how many cards the pod gets in each of its groups. The number is the same in all of them, because NCCL
 // aborts if peers' groups differ.
 func (p *planner) countRails(groups []group) (int, error) {
-	byNICs := func(a, b group) int { return cmp.Compare(a.nics, b.nics) }
-	fewest, most := slices.MinFunc(groups, byNICs).nics, slices.MaxFunc(groups, byNICs).nics
+	byNICs := func(a, b group) int { return cmp.Compare(len(a.nics), len(b.nics)) }
+	fewest, most := len(slices.MinFunc(groups, byNICs).nics), len(slices.MaxFunc(groups, byNICs).nics)
 	switch {
 	case p.NICs != 0 && (p.NICs < 0 || p.NICs%len(groups) != 0 || p.NICs/len(groups) > fewest):
 		if len(groups) == 1 {

@@ -1,6 +1,7 @@
 package align
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 // simulated returns a simulated machine without the cards of the given indices.
@@ -42,9 +44,13 @@ func scanAll(machine simulate.Machine) (device.Snapshot, error) {
 func regular(roots, gpus, efas int) *Machine {
 	m := newMachine()
 	for root := range roots {
-		at := []place{{pcieRoot.attribute: fmt.Sprint("pci", root)}}
-		m.devices[GPU] = append(m.devices[GPU], slices.Repeat(at, gpus)...)
-		m.devices[EFA] = append(m.devices[EFA], slices.Repeat(at, efas)...)
+		at := place{pcieRoot.attribute: fmt.Sprint("pci", root)}
+		for range gpus {
+			m.add(GPU, unit{at: at, variety: NVIDIA}, true)
+		}
+		for range efas {
+			m.add(EFA, unit{at: at, variety: "efa", index: m.published[EFA]}, true)
+		}
 	}
 	return m
 }
@@ -55,7 +61,7 @@ func shared(m *Machine, shares int) *Machine {
 	return &other
 }
 
-// outcome writes a group as its counts and attribute, with "*" for All and "?" for MayStray. It puts "|" between
+// outcome writes a group as its counts and attribute, with "*" for Picks and "?" for MayStray. It puts "|" between
 // claims, and adds the caveats after "!".
 func outcome(m *Machine, wish Wish) string {
 	plan, err := m.Plan(wish)
@@ -69,7 +75,7 @@ func outcome(m *Machine, wish Wish) string {
 			word := ""
 			for _, request := range group.Requests {
 				word += request.Count + request.Kind[:1]
-				if request.All {
+				if request.Picks != nil {
 					word += "*"
 				} else if request.MayStray {
 					word += "?"
@@ -93,12 +99,12 @@ func TestPlansFollowTheTopology(t *testing.T) {
 		want       string
 	}{
 		"one group":          {p5, 1, 0, "1g4e@pcieRoot"},
-		"split at 32":        {p5, 7, 0, strings.Repeat("1g4e@pcieRoot ", 6) + "| 1g4e@pcieRoot"},
-		"a whole large node": {p5, 8, 0, "32e* | 8g"},
+		"split at 32":        {p5, 7, 0, strings.Repeat("4e*1g@pcieRoot ", 6) + "| 4e*1g@pcieRoot"},
+		"a whole large node": {p5, 8, 0, strings.Repeat("4e*1g@pcieRoot ", 6) + "| 4e*1g@pcieRoot 4e*1g@pcieRoot"},
 		"a whole small node": {p4d, 8, 0, strings.TrimSpace(strings.Repeat("2g1e@pcieRoot ", 4))},
 		"fewer cards":        {p5, 2, 2, "1g1e@pcieRoot 1g1e@pcieRoot"},
 		"half a group":       {regular(4, 2, 4), 1, 0, "1g2e@pcieRoot"},
-		"equal rails":        {regular(4, 2, 4), 3, 0, "2g4e@pcieRoot 1g4e@pcieRoot"},
+		"equal rails":        {regular(4, 2, 4), 3, 0, "4e*2g@pcieRoot 4e*1g@pcieRoot"},
 		"one card for two": {
 			p4d, 1, 0,
 			"1g1e@pcieRoot ! a node holds only 4 such pods where it has GPUs for 8, because the EFAs run out; " +
@@ -116,12 +122,12 @@ func TestPlansFollowTheTopology(t *testing.T) {
 		},
 		"beyond the card":    {g6, 6, 0, "4g1e@numaNode 2g ! 2 of the GPUs will have no EFA in their NUMA node" + numaCaveat},
 		"flat":               {regular(1, 8, 4), 3, 0, "3g2e"},
-		"flat and large":     {regular(1, 8, 40), 8, 0, "8g | 32e | 8e"},
+		"flat and large":     {regular(1, 8, 40), 8, 0, "32e* | 8e* 8g"},
 		"InfiniBand":         {simulated(t, "infiniband"), 1, 0, "1g3r@pcieRoot"},
-		"around a lost card": {simulated(t, "p5.48xlarge", 0), 3, 0, "1g4e@pcieRoot 1g4e@pcieRoot 1g4e@pcieRoot"},
+		"around a lost card": {simulated(t, "p5.48xlarge", 0), 3, 0, "4e*1g@pcieRoot 4e*1g@pcieRoot 4e*1g@pcieRoot"},
 		"with a lost card": {
 			simulated(t, "p5.48xlarge", 0), 8, 0,
-			strings.Repeat("1g3e@pcieRoot ", 8) + "! one PCIe root has only 3 EFAs where another has 4, so each gets 3",
+			strings.Repeat("3e*1g@pcieRoot ", 8) + "! one PCIe root has only 3 EFAs where another has 4, so each gets 3",
 		},
 		"with a lost root": {
 			simulated(t, "p4d.24xlarge", 0), 8, 0,
@@ -152,12 +158,12 @@ func TestNeuronDevicesStayInOneLinkedGroup(t *testing.T) {
 	}{
 		{trn1, 2, "2n1e@devicegroup1_id"},
 		{trn1, 4, "4n2e@devicegroup4_id"},
-		{trn1, 8, "8n4e@devicegroup8_id"},
+		{trn1, 8, "4e*8n*@devicegroup8_id"},
 		{trn2, 1, "1n1e@devicegroup1_id"},
 		{trn2, 2, "2n2e@devicegroup4_id"},
-		{trn2, 12, "8n8e@devicegroup8_id 4n8e@devicegroup8_id"},
+		{trn2, 12, "8e*8n*@devicegroup8_id 8e*4n@devicegroup8_id"},
 		{trn2, 16, "16e*16n*"},
-		{shared(trn1, 8), 5, "5n3e@devicegroup8_id ! a node holds only 2 such pods where it has Neuron devices for 3, " +
+		{shared(trn1, 8), 5, "3e*5n@devicegroup8_id ! a node holds only 2 such pods where it has Neuron devices for 3, " +
 			"because what is left of its 8-device groups makes no other; it would fill with pods of 1, 2, 4, 8 or 16 Neuron devices"},
 		{simulated(t, "inf1.2xlarge"), 1, "refused: the machine has no usable EFA or other RDMA card to go with its Neuron devices"},
 	} {
@@ -167,19 +173,104 @@ func TestNeuronDevicesStayInOneLinkedGroup(t *testing.T) {
 	}
 }
 
-// A claim for all would wait for the unusable card, and another class may not have the attribute that counts them.
-func TestOnlyASoundMachineOfOurClassIsClaimedWhole(t *testing.T) {
-	m := regular(4, 1, 4)
-	byGroup := strings.TrimSpace(strings.Repeat("1g4e@pcieRoot ", 4))
-	if got := outcome(m, Wish{Kind: GPU, Count: 4}); got != "16e*4g" {
+func TestCardsAlone(t *testing.T) {
+	p5 := simulated(t, "p5.48xlarge")
+	for _, c := range []struct {
+		machine *Machine
+		count   int
+		want    string
+	}{
+		{p5, 8, "8e"},
+		{p5, 16, strings.TrimSpace(strings.Repeat("4e*@pcieRoot ", 4))},
+		{p5, 32, "32e*"},
+		{p5, 9, "4e*@pcieRoot 4e*@pcieRoot 1e* ! a node holds only 2 such pods where it has EFAs for 3, because a claim for more than 8 names its cards"},
+		{regular(1, 0, 64), 40, "32e* | 8e*"},
+		{simulated(t, "c5n.18xlarge"), 1, "1e"},
+		{p5, 33, "refused: the machine has 32 EFAs, so a pod can have from 1 to 32 of them, not 33"},
+		{simulated(t, "inf1.2xlarge"), 1, "refused: the machine has no usable EFA or other RDMA card"},
+	} {
+		if got := outcome(c.machine, Wish{NICs: c.count}); got != c.want {
+			t.Errorf("got %s, want %s", got, c.want)
+		}
+	}
+}
+
+// The node's count takes in a card that is unusable only where the cluster has device taints.
+func TestAWholeMachinePicksAroundAnUnusableCard(t *testing.T) {
+	machine, err := simulate.Lookup("infiniband")
+	testkit.Must(t, err)
+	machine.NICs[1].Ports[0].State = "1: DOWN"
+	snapshot, err := scanAll(machine)
+	testkit.Must(t, err)
+	plan, err := FromSnapshot(snapshot).Plan(Wish{NICs: 11})
+	testkit.Must(t, err)
+	if request := plan.Claims[0][0].Requests[0]; fmt.Sprint(request.Picks[:3]) != "[[0] [2] [3]]" || request.OnNode != 0 {
+		t.Errorf("got %+v", request)
+	}
+}
+
+func TestAcceleratorsWithoutAnIndexAreTiedToCardsOrNamedAsSlow(t *testing.T) {
+	trn2 := simulated(t, "trn2.48xlarge")
+	whole := strings.TrimSpace(strings.Repeat("1e*1n@devicegroup1_id ", 16))
+	if got := outcome(trn2, Wish{Kind: Neuron, Count: 16, AcceleratorClass: "neuron.aws.com"}); got != whole {
 		t.Errorf("got %s", got)
 	}
-	if got := outcome(m, Wish{Kind: GPU, Count: 4, NICClass: "other"}); got != byGroup {
-		t.Errorf("for another class, got %s", got)
+	if got := outcome(trn2, Wish{Kind: Neuron, Count: 12, AcceleratorClass: "neuron.aws.com"}); !strings.Contains(got, "may be slow to refuse") {
+		t.Errorf("got %s", got)
 	}
-	m.add(EFA, nil, false)
-	if got := outcome(m, Wish{Kind: GPU, Count: 4}); got != byGroup {
-		t.Errorf("with an unusable card, got %s", got)
+}
+
+func TestOneFabricAndOneVendor(t *testing.T) {
+	card := func(kind string, rate int) unit { return unit{variety: kind, rateGbps: rate} }
+	for name, c := range map[string]struct {
+		gpus        []string
+		cards, down []unit
+		wish        Wish
+		want        string
+	}{
+		"one fabric":            {[]string{NVIDIA}, []unit{card("roce", 100)}, nil, Wish{}, "gpu.nvidia.com, 1 of any type"},
+		"an Ethernet front end": {[]string{NVIDIA}, []unit{card("roce", 100), card("infiniband", 100)}, nil, Wish{}, "gpu.nvidia.com, 1 of infiniband"},
+		"one that is down":      {[]string{NVIDIA}, []unit{card("infiniband", 100)}, []unit{card("roce", 0)}, Wish{}, "gpu.nvidia.com, 1 of infiniband"},
+		"storage on InfiniBand": {
+			[]string{NVIDIA}, []unit{card("roce", 400), card("infiniband", 100), card("infiniband", 100)}, nil, Wish{}, "gpu.nvidia.com, 1 of roce",
+		},
+		"a chosen fabric":   {[]string{AMD}, []unit{card("roce", 25), card("infiniband", 400)}, nil, Wish{Fabric: device.RoCE}, "gpu.amd.com, 1 of roce"},
+		"an absent fabric":  {[]string{AMD}, []unit{card("roce", 25)}, nil, Wish{Fabric: device.InfiniBand}, "the machine has no usable card of type infiniband"},
+		"a processor's GPU": {[]string{AMD, NVIDIA}, []unit{card("roce", 100)}, nil, Wish{}, "gpu.nvidia.com, 1 of any type"},
+		"a chosen vendor":   {[]string{AMD, NVIDIA}, []unit{card("roce", 100)}, nil, Wish{AcceleratorClass: AMD}, "gpu.amd.com, 1 of any type"},
+		"an absent vendor":  {[]string{AMD}, []unit{card("roce", 100)}, nil, Wish{Driver: NVIDIA}, "the machine has no GPUs of gpu.nvidia.com"},
+	} {
+		m := newMachine()
+		for _, driver := range c.gpus {
+			m.add(GPU, unit{variety: driver}, true)
+		}
+		for i, u := range slices.Concat(c.cards, c.down) {
+			m.add(rdma, u, i < len(c.cards))
+		}
+		c.wish.Kind, c.wish.Count = GPU, 1
+		plan, err := m.Plan(c.wish)
+		got := fmt.Sprint(err)
+		if err == nil {
+			cards := plan.Claims[0][0].Requests[1]
+			got = fmt.Sprintf("%s, %s of %s", plan.AcceleratorClass, cards.Count, cmp.Or(cards.Type, "any type"))
+		}
+		if got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAMDsGPUsAreKnownByTheirVendor(t *testing.T) {
+	machine, err := simulate.Lookup("infiniband")
+	testkit.Must(t, err)
+	for i := range machine.Others {
+		f := &machine.Others[i]
+		f.Vendor, f.Device, f.Class, f.Driver = 0x1002, 0x74a1, 0x120000, "amdgpu"
+	}
+	snapshot, err := scanAll(machine)
+	testkit.Must(t, err)
+	if plan, err := FromSnapshot(snapshot).Plan(Wish{Kind: GPU, Count: 1}); err != nil || plan.AcceleratorClass != "gpu.amd.com" {
+		t.Errorf("got %q and %v", plan.AcceleratorClass, err)
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 )
 
 // acceleratorDrivers are the vendors' DRA drivers. Each has a DeviceClass of its own name.
-var acceleratorDrivers = map[string]Kind{"gpu.nvidia.com": GPU, "gpu.amd.com": GPU, "neuron.aws.com": Neuron}
+var acceleratorDrivers = map[string]Kind{NVIDIA: GPU, AMD: GPU, "neuron.aws.com": Neuron}
 
 // FromNode returns the machine that a node's ResourceSlices show, in use or not. driver is fabricwire's name there.
 func FromNode(ctx context.Context, client kubernetes.Interface, node, driver string) (*Machine, error) {
@@ -82,18 +82,20 @@ func fromSlices(current []*resourceapi.ResourceSlice, driver string) *Machine {
 			for name, attribute := range entry.Attributes {
 				p[string(name)] = valueOf(attribute)
 			}
+			u := unit{at: p, variety: s.Spec.Driver}
 			kind, isVendors := acceleratorDrivers[s.Spec.Driver]
 			switch {
 			case s.Spec.Driver == driver:
-				kind = Kind(api.ClassOf(published.Type))
+				kind, u.variety = Kind(api.ClassOf(published.Type)), varietyOf(published.Type)
+				u.index, _ = strconv.Atoi(p[api.IndexAttribute])
+				u.rateGbps, _ = strconv.Atoi(p["rateGbps"])
+				m.lacksIndexes = m.lacksIndexes || p[api.IndexAttribute] == ""
 				m.shares = max(m.shares, published.Shares)
 				m.leavesOut = m.leavesOut || published.LeftOut > 0
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):
 				continue
-			default:
-				m.classes[kind] = s.Spec.Driver
 			}
-			m.add(kind, p, published.Fault == "")
+			m.add(kind, u, published.Fault == "")
 		}
 	}
 	return m

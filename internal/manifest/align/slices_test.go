@@ -33,7 +33,7 @@ func TestNodeHasItsOwnCardsWhateverTheyServe(t *testing.T) {
 		`{metadata: {name: b, ownerReferences: [{kind: Node, uid: new}]}, spec: {driver: fabricwire.io, pool: {generation: 1},
 			devices: [{attributes: {type: {string: efa}}, taints: [{key: fabricwire.io/serves-limits, effect: NoSchedule}]}]}}`)
 	testkit.Must(t, err)
-	if !m.HasExactly(1, EFA, api.EFAClass) {
+	if len(m.devices[EFA]) != 1 || m.faulty[EFA] {
 		t.Errorf("got %+v, want one sound EFA", m)
 	}
 }
@@ -44,5 +44,14 @@ func TestNodeThatLeavesOutCardsIsNoModel(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "serves limits now") {
 			t.Errorf("with the devices [%s]: %v", devices, err)
 		}
+	}
+}
+
+func TestNodeWithoutIndexesGetsOnlyPlainCounts(t *testing.T) {
+	devices := strings.Repeat("attributes: {type: {string: efa}}, ", 16)
+	m, err := fromNode(t, "{metadata: {name: a}, spec: {driver: fabricwire.io, devices: ["+devices+"]}}")
+	testkit.Must(t, err)
+	if small, large := outcome(m, Wish{NICs: 4}), outcome(m, Wish{NICs: 16}); small != "4e" || !strings.Contains(large, "upgrade fabricwire") {
+		t.Errorf("got %s, and %s", small, large)
 	}
 }

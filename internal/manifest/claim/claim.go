@@ -2,9 +2,14 @@
 package claim
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
 // MaxDevices is the most that Kubernetes allocates to one claim.
@@ -21,8 +26,15 @@ type Request struct {
 	Class string
 	// Count is a number, or a variable that will expand to one.
 	Count string
-	// All asks for every device of a node that has Count of them, which takes the scheduler no search.
-	All bool
+	// Type, if set, keeps the request to devices with that type attribute.
+	Type string
+	// Picks, if set, has an item for each of the Count devices: the indexes of those that it may be. Each item is
+	// written as a request of its own, which leaves the scheduler no order to try.
+	Picks [][]int
+	// OnNode, with Picks, demands a node that has exactly so many devices of the class.
+	OnNode int
+	// Lenient lets a device without an index meet any pick. Karpenter's model of a node that it could launch has none.
+	Lenient bool
 	// Early puts the request before the claim's others, so that a node that cannot meet it is refused before they
 	// are tried.
 	Early bool
@@ -59,9 +71,12 @@ func Pack(groups []Group) []Spec {
 			continue
 		}
 		for _, request := range group.Requests {
-			for left := request.size(); left > 0; left -= MaxDevices {
-				request.Count = strconv.Itoa(min(left, MaxDevices))
-				add(Group{Requests: []Request{request}})
+			for first := 0; first < request.size(); first += MaxDevices {
+				piece, end := request, min(first+MaxDevices, request.size())
+				if piece.Count = strconv.Itoa(end - first); request.Picks != nil {
+					piece.Picks = request.Picks[first:end]
+				}
+				add(Group{Requests: []Request{piece}})
 			}
 		}
 	}
@@ -85,7 +100,7 @@ func (g Group) size() int {
 }
 
 // Label names what s asks for, such as "gpu-1-efa-4". A template's spec cannot be changed, so a template has the
-// label in its name and a new count makes a new template.
+// label in its name and a new count makes a new template. Selectors are too long to spell out, and add a hash.
 func (s Spec) Label() string {
 	var totals []Request
 	for _, request := range s.requests() {
@@ -95,15 +110,21 @@ func (s Spec) Label() string {
 			totals = append(totals, request)
 		}
 	}
+	// Cards go last, in whichever order they are asked for.
+	if len(totals) == 2 && (totals[0].Kind == string(api.EFA) || totals[0].Kind == string(api.RDMA)) {
+		slices.Reverse(totals)
+	}
 	var words []string
 	for _, total := range totals {
 		words = append(words, total.Kind)
-		if total.All {
-			words = append(words, "all")
-		} else if total.MayStray {
+		if total.MayStray {
 			words = append(words, "any")
 		}
 		words = append(words, total.Count)
+	}
+	if slices.ContainsFunc(s.requests(), func(r Request) bool { return r.Picks != nil || r.Type != "" }) {
+		sum := sha256.Sum256([]byte(source.YAML(source.Map(s.devices()))))
+		words = append(words, hex.EncodeToString(sum[:3]))
 	}
 	return strings.Join(words, "-")
 }

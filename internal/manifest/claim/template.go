@@ -2,22 +2,9 @@ package claim
 
 import (
 	"strconv"
-	"strings"
 
-	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
-
-// countTest starts the selector of a Request with All. Without the default, a device that lacks the attribute would be
-// an error, which stops the pod's scheduling on every node.
-const countTest = "device.attributes[device.driver].?" + api.CountAttribute + ".orValue(0) == "
-
-// CountIn returns the number of devices that a selector demands, if it is that of a Request with All.
-func CountIn(expression string) (int, bool) {
-	number, found := strings.CutPrefix(expression, countTest)
-	count, err := strconv.Atoi(number)
-	return count, found && err == nil
-}
 
 // The alternatives of a Request with MayStray.
 const near, far = "near", "far"
@@ -45,18 +32,26 @@ func (s Spec) devices() *source.Node {
 			if len(s) > 1 {
 				name += "-" + strconv.Itoa(i)
 			}
+			written := request.named(name)
 			if request.Early {
-				early = append(early, request.named(name))
+				early = append(early, written...)
 			} else {
-				late = append(late, request.named(name))
+				late = append(late, written...)
 			}
-			if request.MayStray {
-				name += "/" + near
+			for _, n := range written {
+				name := n.Text("name")
+				if request.MayStray {
+					name += "/" + near
+				}
+				matched = append(matched, source.String(name))
 			}
-			matched = append(matched, source.String(name))
 		}
 		if group.Match != "" {
-			constraints = append(constraints, source.Map(text("matchAttribute", group.Match), list("requests", matched...)))
+			scope := list("requests", matched...)
+			if len(matched) > len(group.Requests) {
+				scope = source.Inline(scope)
+			}
+			constraints = append(constraints, source.Map(text("matchAttribute", group.Match), scope))
 		}
 	}
 	fields := []*source.Node{list("requests", append(early, late...)...)}
@@ -66,22 +61,37 @@ func (s Spec) devices() *source.Node {
 	return object("devices", fields...)
 }
 
-func (r Request) named(name string) *source.Node {
-	if !r.MayStray {
-		return source.Map(text("name", name), object("exactly", r.fields()...))
-	}
+// named returns the items of a claim's requests that r stands for.
+func (r Request) named(name string) []*source.Node {
 	alternative := func(name string) *source.Node {
-		return source.Map(append([]*source.Node{text("name", name)}, r.fields()...)...)
+		return source.Map(append([]*source.Node{text("name", name)}, r.fields(0)...)...)
 	}
-	return source.Map(text("name", name), list("firstAvailable", alternative(near), alternative(far)))
+	switch {
+	case r.MayStray:
+		return []*source.Node{source.Map(text("name", name), list("firstAvailable", alternative(near), alternative(far)))}
+	case r.Picks == nil:
+		return []*source.Node{source.Map(text("name", name), object("exactly", r.fields(0)...))}
+	}
+	items := make([]*source.Node, len(r.Picks))
+	for i := range items {
+		items[i] = source.Inline(source.Map(text("name", name+"-"+strconv.Itoa(i)), object("exactly", r.fields(i)...)))
+	}
+	return items
 }
 
-func (r Request) fields() []*source.Node {
-	class := text("deviceClassName", r.Class)
-	if !r.All {
-		return []*source.Node{class, source.Field("count", source.Number(r.Count))}
+func (r Request) fields(pick int) []*source.Node {
+	fields := []*source.Node{text("deviceClassName", r.Class)}
+	if r.Picks == nil {
+		fields = append(fields, source.Field("count", source.Number(r.Count)))
 	}
-	return []*source.Node{class, text("allocationMode", "All"), list("selectors", source.Map(object("cel", text("expression", countTest+r.Count))))}
+	var selectors []*source.Node
+	for _, expression := range r.selectors(pick) {
+		selectors = append(selectors, source.Map(object("cel", text("expression", expression))))
+	}
+	if selectors != nil {
+		fields = append(fields, list("selectors", selectors...))
+	}
+	return fields
 }
 
 // InPod returns an item for a pod's resourceClaims.

@@ -4,22 +4,28 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
+	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
-// accelerators are the extended resources that AWS's device plugin pairs EFAs with. No claim stands for single cores.
-var accelerators = []struct {
+type accelerator struct {
 	resource string
 	kind     align.Kind
-}{
-	{"nvidia.com/gpu", align.GPU},
-	{api.Defaults()[api.Neuron], align.Neuron},
-	{"aws.amazon.com/neurondevice", align.Neuron},
-	{"aws.amazon.com/neuroncore", ""},
+	driver   string
+}
+
+// accelerators are the extended resources that AWS's device plugin pairs EFAs with. No claim stands for single cores.
+var accelerators = []accelerator{
+	{"nvidia.com/gpu", align.GPU, align.NVIDIA},
+	{"amd.com/gpu", align.GPU, align.AMD},
+	{api.Defaults()[api.Neuron], align.Neuron, ""},
+	{"aws.amazon.com/neurondevice", align.Neuron, ""},
+	{"aws.amazon.com/neuroncore", "", ""},
 }
 
 // alignAll moves containers' accelerators into their claims where it can, and warns of the others.
@@ -41,8 +47,10 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 			fix := "nothing, if the pod takes a whole node; else pass --align, to claim both together"
 			if c.Align {
 				err := errors.New("an init container has devices too")
-				if !sharing {
-					err = c.align(pod, d, accelerator.resource, accelerator.kind)
+				if !sharing && len(owners(demands)) > 1 && totalOf(demands) > claim.QuickCount {
+					err = fmt.Errorf("several containers ask for more than %d EFAs between them", claim.QuickCount)
+				} else if !sharing {
+					err = c.align(pod, d, accelerator)
 				}
 				if err == nil {
 					continue
@@ -55,27 +63,30 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 	}
 }
 
-func (c *conversion) align(pod *workload.Pod, d *demand, resource string, kind align.Kind) error {
-	fields := d.container.Resource(resource)
+func (c *conversion) align(pod *workload.Pod, d *demand, a accelerator) error {
+	fields := d.container.Resource(a.resource)
 	count, err := countOf(fields)
 	switch {
 	case err != nil:
 		return err
-	case kind == "":
+	case a.kind == "":
 		return errors.New("claims take whole Neuron devices")
 	case count.Placeholder != "" || d.count.Placeholder != "":
 		return errors.New("a count is not yet a number")
 	case d.aligned:
 		return errors.New("the container has two kinds of accelerator")
 	}
-	plan, err := c.Machine.Plan(align.Wish{Kind: kind, Count: count.Number, NICs: d.count.Number, AcceleratorClass: c.AcceleratorClass, NICClass: c.Class})
+	plan, err := c.Machine.Plan(align.Wish{
+		Kind: a.kind, Count: count.Number, Driver: a.driver, AcceleratorClass: c.AcceleratorClass,
+		NICs: d.count.Number, NICClass: c.Class, Fabric: device.EFA, Lenient: c.Lenient,
+	})
 	if err != nil {
 		return err
 	}
-	if err := c.keepAcceleratorCount(pod, d.container, kind, count.Number); err != nil {
+	if err := c.keepAcceleratorCount(pod, d.container, a.kind, count.Number); err != nil {
 		return err
 	}
-	d.specs, d.fields, d.aligned = plan.Claims, append(d.fields, fields...), true
+	d.specs, d.fields, d.aligned, d.fixed = plan.Claims, append(d.fields, fields...), true, false
 	c.noteMove(fields[0], plan)
 	return nil
 }

@@ -63,7 +63,7 @@ func (g *generator) workload(name string) (before, after fields, counts map[stri
 	}
 	hostPath := g.chance(2)
 	for i := range 1 + g.IntN(3) {
-		count := []string{"1", "4", "32", "$EFA", "${EFA}"}[g.IntN(5)]
+		count := []string{"1", "2", "$EFA", "${EFA}"}[g.IntN(4)]
 		claim := "efa"
 		if i > 0 {
 			claim += "-" + strconv.Itoa(i+1)

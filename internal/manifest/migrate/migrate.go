@@ -27,6 +27,8 @@ type Options struct {
 	Align bool
 	// AcceleratorClass is the DeviceClass for those accelerators, if not the usual one.
 	AcceleratorClass string
+	// Lenient is as in a claim.Request.
+	Lenient bool
 	// Kustomized is set if the file is part of a Kustomize base or overlay.
 	Kustomized bool
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/api"
-	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -25,6 +24,7 @@ type demand struct {
 	count     workload.Count
 	specs     []claim.Spec
 	aligned   bool // specs hold its accelerators too
+	fixed     bool // specs name cards without knowing the machine
 	// borrows is the demand whose claims an init container uses in place of its own.
 	borrows *demand
 	names   []string
@@ -51,6 +51,7 @@ func (c *conversion) pod(pod *workload.Pod) {
 			holders[container.Node] = true
 		}
 	}
+	c.shapeClaims(demands)
 	c.alignAll(pod, demands)
 	c.addClaims(pod, demands)
 	for _, d := range demands {
@@ -84,11 +85,7 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
 			return nil, &refusal{at, container.String() + " already has a claim for EFAs", "keep either the claim or " + workload.EFAResource}
 		}
-		if !d.count.IsZero() {
-			request := claim.Request{Kind: string(align.EFA), Class: c.Class, Count: d.count.String(), All: c.takesAll(d)}
-			d.specs = claim.Pack([]claim.Group{{Requests: []claim.Request{request}}})
-		}
-		if claims += len(d.specs); claims > maxClaimsPerPod {
+		if claims += d.claims(); claims > maxClaimsPerPod {
 			return nil, &refusal{at, fmt.Sprintf("it would need more than %d claims", maxClaimsPerPod), "ask for no more EFAs than a node has"}
 		}
 		demands = append(demands, d)
@@ -113,11 +110,6 @@ func checkPlace(pod *workload.Pod, at *source.Node) *refusal {
 		return &refusal{at, "Knative admits only some of a pod spec's fields", "nothing, as the limit works"}
 	}
 	return nil
-}
-
-// takesAll reports whether a count that the scheduler would be slow to refuse is known to be a whole node's.
-func (c *conversion) takesAll(d *demand) bool {
-	return d.count.Number > claim.QuickCount && c.Machine != nil && c.Machine.HasExactly(d.count.Number, align.EFA, c.Class)
 }
 
 func countOf(fields []*source.Node) (workload.Count, error) {
@@ -180,7 +172,7 @@ func lendToInitContainers(demands []*demand) *refusal {
 			}
 		}
 		if lenders[i] != d {
-			d.borrows, d.specs = lenders[i], nil
+			d.borrows = lenders[i]
 		}
 	}
 	return nil
@@ -190,15 +182,15 @@ func lendToInitContainers(demands []*demand) *refusal {
 func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	line := d.fields[0].Line
 	c.note("autoscaler", finding.Warning, line,
-		"run fabricwire with --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
+		"give both fabricwire and migrate --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
 		"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
 	if d.count.Placeholder != "" {
-		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",
-			"%s must expand to a number from 1 to %d; a claim takes a count of 0 for 1", d.count, claim.MaxDevices)
+		c.note("variable-count", finding.Warning, line, "for a larger number, run migrate after the substitution; for 0, keep a manifest without the claim",
+			"%s must expand to a number from 1 to %d: a larger count can stall the scheduler, and a claim takes 0 for 1", d.count, claim.QuickCount)
 	}
-	if d.count.Number > claim.QuickCount && c.Machine == nil {
-		c.note("large-count", finding.Warning, line, "if those are all of a node's EFAs, name the machine with --simulate, --root or --node",
-			"a count of %s can keep the scheduler busy for seconds on each node that is a few short", d.count)
+	if d.fixed {
+		c.note("large-count", finding.Warning, line, "nothing, if the pod takes a whole node; else name the machine with --simulate, --root or --node",
+			"a pod with more than %d EFAs now asks for a node's first ones by index, so no two such pods share a node", claim.QuickCount)
 	}
 	if d.borrows != nil && !sameCount(d.count, d.borrows.count) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",

@@ -32,6 +32,7 @@ type Node struct {
 	syntax *syntax // where the value is written, past any alias; nil in a new value
 	entry  *entry  // what makes it a child, perhaps in a mapping that the parent merges
 	bare   bool    // a new scalar that is never quoted
+	inline bool    // a new collection that is written on one line
 }
 
 // Get follows keys through nested mappings. It returns nil if one is missing.

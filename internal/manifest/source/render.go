@@ -19,6 +19,12 @@ func List(items ...*Node) *Node { return &Node{Kind: Sequence, Children: items} 
 // Map returns a new mapping of fields, which come from Field.
 func Map(fields ...*Node) *Node { return &Node{Kind: Mapping, Children: fields} }
 
+// Inline has a new collection written on one line.
+func Inline(n *Node) *Node {
+	n.inline = true
+	return n
+}
+
 // Field gives a new value its key.
 func Field(key string, value *Node) *Node {
 	value.Key = key
@@ -120,7 +126,10 @@ func (st style) block(parent Kind, children []*Node) []string {
 				indent = st.dash
 			}
 		}
-		nested := st.block(child.Kind, child.Children)
+		var nested []string
+		if !child.inline {
+			nested = st.block(child.Kind, child.Children)
+		}
 		switch {
 		case len(nested) == 0:
 			lead += " " + st.flow(child)
