@@ -2,9 +2,12 @@ package dra
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/simulate"
@@ -36,6 +39,9 @@ func TestReferenceListsEveryAttribute(t *testing.T) {
 				examples[string(name)] = []string{kind, referencetest.Code(example)}
 			}
 		}
+	}
+	if got := slices.Sorted(maps.Keys(examples)); !slices.Equal(got, slices.Sorted(slices.Values(api.AttributeNames))) {
+		t.Errorf("api.AttributeNames, by which lint goes, should be %q", got)
 	}
 	referencetest.Glossary(t, "Attributes", examples)
 }

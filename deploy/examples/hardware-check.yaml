@@ -15,6 +15,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: efa-check
+  annotations: {fabricwire.io/lint-ignore: several-zones} # The checklist starts with nodes in one zone.
 spec:
   replicas: 2
   podManagementPolicy: Parallel

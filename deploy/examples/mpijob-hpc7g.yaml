@@ -40,7 +40,13 @@ spec:
     Worker:
       replicas: 2
       template:
+        metadata:
+          labels: &peers {app: allreduce}
         spec:
+          affinity: # EFA traffic does not leave a zone.
+            podAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+              - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: *peers}}
           nodeSelector:
             node.kubernetes.io/instance-type: hpc7g.16xlarge
           resourceClaims:

@@ -127,7 +127,13 @@ spec:
     Worker:
       replicas: 2
       template:
+        metadata:
+          labels: &peers {app: nccl-tests}
         spec:
+          affinity: # EFA traffic does not leave a zone.
+            podAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+              - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: *peers}}
           nodeSelector:
             node.kubernetes.io/instance-type: p5.48xlarge
           tolerations:

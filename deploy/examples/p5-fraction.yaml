@@ -43,7 +43,13 @@ spec:
   completions: 4
   parallelism: 4
   template:
+    metadata:
+      labels: &peers {app: quarter}
     spec:
+      affinity: # EFA traffic does not leave a zone.
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - {topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: *peers}}
       restartPolicy: Never
       tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -47,6 +47,9 @@ const (
 	ModeLabel = "fabricwire.io/api"
 )
 
+// LintIgnoreAnnotation lists the codes that `fabricwire lint` does not report for an object.
+const LintIgnoreAnnotation = "fabricwire.io/lint-ignore"
+
 // The taints of a device.
 const (
 	// UnhealthyTaint has the code of the fault as its value.

@@ -137,6 +137,10 @@ func deviceRDMA(s Setting, job Job) Harm {
 	case s.is(false):
 		return breaks(finding.Warning, "which turns off the card's RDMA, and with it GPUDirect")
 	case !s.is(true):
+	case job.RDMARead != nil:
+		if !*job.RDMARead {
+			return breaks(finding.Error, "on which libfabric aborts, because the cards of that instance type have no RDMA read")
+		}
 	case job.Container == nil:
 		return breaks(finding.Warning, "on which libfabric aborts where the card has no RDMA read")
 	case slices.ContainsFunc(job.Container.Cards, func(c Card) bool { return c.NoRDMARead }):

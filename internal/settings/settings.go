@@ -32,6 +32,8 @@ type Job struct {
 	EFA, Verbs bool
 	// Collectives is true if NCCL or Neuron's library carries the job's data. Such a job often keeps MPI and UCX on TCP on purpose.
 	Collectives bool
+	// RDMARead says whether the EFAs of a manifest's nodes have RDMA read. It is nil if that is not known.
+	RDMARead *bool
 	// Settings are all of the job's, by name.
 	Settings map[string]Setting
 	// Container is nil for a manifest, whose cards the scheduler has yet to choose.

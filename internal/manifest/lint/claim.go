@@ -13,23 +13,31 @@ import (
 )
 
 var (
-	tooManyDevices    = rule{"too-many-devices", finding.Error, "split it into several claims; `fabricwire template` does that and keeps them aligned"}
-	allWithConstraint = rule{"all-with-constraint", finding.Error, "ask for a count in place of All, or remove the constraint"}
-	invalidCount      = rule{"invalid-count", finding.Error, "write a number from 1 up without quotes, or remove the request"}
+	tooManyDevices    = newRule("too-many-devices", finding.Error, "split it into several claims; `fabricwire template` does that and keeps them aligned")
+	allWithConstraint = newRule("all-with-constraint", finding.Error, "ask for a count in place of All, or remove the constraint")
+	invalidCount      = newRule("invalid-count", finding.Error, "write a number from 1 up without quotes, or remove the request")
+	slowClaim         = newRule("slow-claim", finding.Error, "pick each device by its index, as `fabricwire template` and `fabricwire migrate` do")
 )
 
 // The API's limit on the requests and on the constraints of a claim.
 const maxListed = 32
 
 func (l *linter) checkClaim(c *workload.Claim) {
+	l.checkConfigs(c.Object, c.Devices.Items("config"))
+	if c.Class == (workload.Class{}) {
+		return // It is for another driver.
+	}
 	requests := c.Devices.Items("requests")
 	total, allEFAs := int64(0), 0
+	var search searchSize
 	for _, request := range requests {
 		alternatives := workload.Alternatives(request)
 		counts := make([]int64, len(alternatives))
 		for i, alternative := range alternatives {
 			counts[i] = l.checkCount(c, alternative)
+			l.checkSelectors(c.Object, alternative, l.onlyOurs(alternative))
 		}
+		search.add(l.catalog, alternatives, counts)
 		total += slices.Min(counts)
 		if len(alternatives) == 1 && isAll(alternatives[0]) && alternatives[0].Get("selectors") == nil &&
 			c.Requests[request.Text("name")] == workload.EFA {
@@ -44,24 +52,55 @@ func (l *linter) checkClaim(c *workload.Claim) {
 			"%s asks for all EFAs and more; a claim holds at most %d devices, and a p5 has that many EFAs", c, claim.MaxDevices)
 	}
 	constraints := c.Devices.Items("constraints")
+	if search.total > claim.QuickCount && total <= claim.MaxDevices {
+		r := slowClaim
+		if len(constraints) > 0 && search.largest <= claim.QuickCount {
+			r = r.as(finding.Warning) // Constraints may cut the search short.
+		}
+		l.report(r, c.Devices.Get("requests").Line,
+			"%s leaves the scheduler to choose %d devices; above %d, a node that is a few short can stall it for 10 s at each try", c, search.total, claim.QuickCount)
+	}
 	for _, constraint := range constraints[:min(len(constraints), maxListed)] {
 		for _, request := range requests[:min(len(requests), maxListed)] {
 			l.checkConstraint(c, constraint, request)
+			l.checkConstraintAttribute(c, constraint, request)
 		}
 	}
+}
+
+// A searchSize counts the devices of a claim that the scheduler is free to choose.
+type searchSize struct{ total, largest int64 }
+
+// add takes a request for one device with a selector to be for a particular one, as the chart's admission policy does.
+func (s *searchSize) add(catalog workload.Catalog, alternatives []*source.Node, counts []int64) {
+	var most int64
+	for i, alternative := range alternatives {
+		picks := counts[i] == 1 && len(alternative.Items("selectors")) > 0
+		if !picks && !isAll(alternative) && catalog.Class(alternative.Text("deviceClassName")) != (workload.Class{}) {
+			most = max(most, counts[i])
+		}
+	}
+	s.total, s.largest = s.total+most, max(s.largest, most)
 }
 
 func isAll(alternative *source.Node) bool { return alternative.Text("allocationMode") == "All" }
 
 // checkCount returns the fewest devices that an alternative can stand for.
 func (l *linter) checkCount(c *workload.Claim, alternative *source.Node) int64 {
+	if mode := alternative.Get("allocationMode"); !slices.Contains([]string{"", "All", "ExactCount"}, mode.Text()) && !source.IsVariable(mode.Value) {
+		l.report(invalidCount.withFix("write ExactCount or All"), mode.Line, "%s has the allocationMode %q", c, workload.Short(mode.Value))
+	}
 	n := alternative.Get("count")
 	if n == nil || n.Kind == source.Null {
 		return 1
 	}
 	count, isInt := n.Int()
 	_, parseErr := strconv.Atoi(n.Value)
+	limit, limitErr := workload.ParseCount(n)
 	switch {
+	case isAll(alternative) && (!isInt || count != 0):
+		l.report(invalidCount.withFix("remove one of the two"), n.Line, "%s has both allocationMode All and a count, which the API server refuses", c)
+	case isAll(alternative):
 	case isInt && count > 0:
 		return min(count, 1<<31)
 	case isInt && count == 0:
@@ -70,6 +109,8 @@ func (l *linter) checkCount(c *workload.Claim, alternative *source.Node) int64 {
 		l.report(invalidCount, n.Line, "%s has a negative count", c)
 	case parseErr == nil || n.IsQuoted() && source.IsVariable(n.Value):
 		l.report(invalidCount, n.Line, "%s has its count in quotes, which the API server accepts in limits but not in a claim", c)
+	case (limitErr != nil || limit.Placeholder == "") && !strings.ContainsAny(n.Value, "${"):
+		l.report(invalidCount, n.Line, "%s has the count %q, which is no whole number", c, workload.Short(n.Value))
 	}
 	return 1
 }
@@ -89,12 +130,8 @@ func (l *linter) checkConstraint(c *workload.Claim, constraint, request *source.
 	case !slices.Contains([]string{"numaNode", "devicegroup4_id", "devicegroup8_id"}, short):
 		return // All of a machine's cards may well agree on it.
 	}
-	scope := constraint.Items("requests")
-	for _, alternative := range workload.Alternatives(request) {
-		covered := len(scope) == 0 || slices.ContainsFunc(scope, func(n *source.Node) bool {
-			return n.Value == name || n.Value == name+"/"+alternative.Text("name")
-		})
-		if !covered || !isAll(alternative) {
+	for _, alternative := range covered(constraint, request) {
+		if !isAll(alternative) {
 			continue
 		}
 		selectors := alternative.Items("selectors")
@@ -108,4 +145,14 @@ func (l *linter) checkConstraint(c *workload.Claim, constraint, request *source.
 		l.report(r, attribute.Line, "request %q of %s takes all devices, which must then agree on %s; on a machine where they differ, it never allocates",
 			workload.Short(name), c, short)
 	}
+}
+
+// covered returns the alternatives of a request to which a constraint applies.
+func covered(constraint, request *source.Node) []*source.Node {
+	name, scope := request.Text("name"), constraint.Items("requests")
+	return slices.DeleteFunc(slices.Clone(workload.Alternatives(request)), func(alternative *source.Node) bool {
+		return len(scope) > 0 && !slices.ContainsFunc(scope[:min(len(scope), maxListed)], func(n *source.Node) bool {
+			return n.Value == name || n.Value == name+"/"+alternative.Text("name")
+		})
+	})
 }

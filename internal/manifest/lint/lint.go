@@ -3,34 +3,42 @@ package lint
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"slices"
+	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
 
-// Files checks the named files together, so that a pod in one may use a claim template in another. A file that
-// cannot be read is a finding. The findings are in the order of the files and their lines, and never nil.
-func Files(names []string, open func(name string) (io.ReadCloser, error)) []finding.Finding {
-	catalog := workload.Catalog{}
-	files, errs := make([]*source.File, len(names)), make([]error, len(names))
-	for i, name := range names {
-		if files[i], errs[i] = read(name, open); errs[i] == nil {
-			catalog.Add(files[i])
+// Paths checks files and directories together, so that a pod in one may use a claim template in another. The path - is
+// stdin. A file that cannot be read is a finding. The findings are in the order of the files and their lines, and never nil.
+func Paths(paths []string, stdin io.Reader) []finding.Finding {
+	var inputs []input
+	var files []*source.File
+	for _, path := range paths {
+		inputs = append(inputs, readPath(path, stdin)...)
+	}
+	for _, in := range inputs {
+		if in.err == nil {
+			files = append(files, in.file)
 		}
 	}
+	catalog := workload.NewCatalog(files...)
+	unused := unusedTemplates(catalog, files)
 	findings := []finding.Finding{}
-	for i, name := range names {
-		l := &linter{catalog: catalog, file: name, seen: map[finding.Finding]bool{}}
-		if errs[i] != nil {
-			l.unreadable(errs[i])
+	for _, in := range inputs {
+		l := &linter{catalog: catalog, unused: unused, file: in.name, seen: map[finding.Finding]bool{}}
+		if in.err != nil {
+			l.unreadable(in.err)
 		} else {
-			l.check(files[i])
+			catalog.Prefer(in.file)
+			for _, doc := range in.file.Documents {
+				l.check(doc.Root)
+			}
 		}
 		slices.SortStableFunc(l.findings, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
 		findings = append(findings, l.findings...)
@@ -38,21 +46,15 @@ func Files(names []string, open func(name string) (io.ReadCloser, error)) []find
 	return findings
 }
 
-func read(name string, open func(string) (io.ReadCloser, error)) (*source.File, error) {
-	r, err := open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = r.Close() }()
-	return source.Read(r)
-}
-
 // A linter checks one file.
 type linter struct {
 	catalog  workload.Catalog
+	unused   []*workload.Claim
 	file     string
 	findings []finding.Finding
 	seen     map[finding.Finding]bool // aliases bring the same line up again
+	// ignored are the codes in the annotation of the object that is being checked.
+	ignored map[string]bool
 }
 
 // A rule is one kind of finding.
@@ -62,51 +64,55 @@ type rule struct {
 	fix      string
 }
 
+var allCodes []string
+
+func newRule(code string, severity finding.Severity, fix string) rule {
+	allCodes = append(allCodes, code)
+	return rule{code, severity, fix}
+}
+
+// Codes returns the code of every kind of finding, in order.
+func Codes() []string { return slices.Sorted(slices.Values(allCodes)) }
+
 func (r rule) as(severity finding.Severity) rule {
 	r.severity = severity
 	return r
 }
 
+func (r rule) withFix(fix string) rule {
+	r.fix = fix
+	return r
+}
+
 func (l *linter) report(r rule, line int, format string, args ...any) {
 	f := finding.Finding{Code: r.code, Severity: r.severity, Message: fmt.Sprintf(format, args...), Fix: r.fix, File: l.file, Line: line}
-	if !l.seen[f] {
+	if !l.seen[f] && !l.ignored[r.code] {
 		l.seen[f] = true
 		l.findings = append(l.findings, f)
 	}
 }
 
-func (l *linter) unreadable(err error) {
-	r := rule{"unreadable-manifest", finding.Error, "name a readable YAML or JSON file, or - for standard input"}
-	if fault, ok := errors.AsType[*source.Error](err); ok {
-		if r.fix = fault.Fix; fault.Helm {
-			r.code = "helm-template"
-		}
-		l.report(r, fault.Line, "%s", fault.Message)
-		return
+// enter makes an object the one that is being checked.
+func (l *linter) enter(object workload.Object) {
+	l.ignored = map[string]bool{}
+	list := object.Node.Text("metadata", "annotations", api.LintIgnoreAnnotation)
+	for code := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		l.ignored[code] = true
 	}
-	if inPath, ok := errors.AsType[*fs.PathError](err); ok {
-		err = inPath.Err
-	}
-	l.report(r, 0, "%v", err)
 }
 
-func (l *linter) check(file *source.File) {
-	for _, doc := range file.Documents {
-		for _, claim := range workload.Claims(doc.Root) {
-			l.checkClaim(claim)
-		}
-		pods := workload.Pods(doc.Root)
-		// An MPI launcher has no device, but passes its settings to workers that do.
-		fabrics := map[*source.Node]workload.Fabric{}
-		collectives := map[*source.Node]bool{}
-		for _, pod := range pods {
-			fabrics[pod.Owner.Node] |= l.checkPod(pod)
-			collectives[pod.Owner.Node] = collectives[pod.Owner.Node] || usesCollectives(pod)
-		}
-		for _, pod := range pods {
-			for _, c := range pod.Containers {
-				l.checkSettings(c, fabrics[pod.Owner.Node], collectives[pod.Owner.Node])
-			}
-		}
+func (l *linter) check(root *source.Node) {
+	for class := range workload.Objects(root, "DeviceClass") {
+		l.enter(class)
+		l.checkSelectors(class, class.Node.Get("spec"), false)
+		l.checkConfigs(class, class.Node.Items("spec", "config"))
+	}
+	for _, claim := range l.catalog.Claims(root) {
+		l.enter(claim.Object)
+		l.checkClaim(claim)
+	}
+	for _, j := range jobsOf(root) {
+		l.enter(j.Object)
+		l.checkJob(j)
 	}
 }

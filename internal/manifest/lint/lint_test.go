@@ -3,7 +3,6 @@ package lint_test
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,12 +10,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/lint"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/simulate"
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func lintText(data []byte) []finding.Finding {
-	return lint.Files([]string{"file"}, func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+	return lint.Paths([]string{"-"}, bytes.NewReader(data))
 }
 
 func samples(t testing.TB) map[string][]byte {
@@ -37,7 +40,7 @@ func samples(t testing.TB) map[string][]byte {
 }
 
 // A line that must have a finding says "# want SEVERITY CODE". No other line may have one.
-var wanted = regexp.MustCompile(`want (error|warning) ([a-z-]+)`)
+var wanted = regexp.MustCompile(`want (error|warning|info) ([a-z-]+)`)
 
 func TestFindingsAreOnTheirLines(t *testing.T) {
 	for name, data := range samples(t) {
@@ -58,6 +61,33 @@ func TestFindingsAreOnTheirLines(t *testing.T) {
 				t.Errorf("%s:\n got %q\nwant %q", name, got, want)
 			}
 		}
+	}
+}
+
+func TestWhatTemplateWritesIsClean(t *testing.T) {
+	plans := 0
+	for _, name := range simulate.Names() {
+		machine, err := simulate.Lookup(name)
+		testkit.Must(t, err)
+		host := device.FromFS(machine.FS())
+		host.IncludeNeuron()
+		snapshot, err := host.Scan()
+		testkit.Must(t, err)
+		for n := 1; n <= 32; n++ {
+			for _, wish := range []align.Wish{{NICs: n}, {Kind: align.GPU, Count: n}, {Kind: align.Neuron, Count: n}} {
+				plan, err := align.FromSnapshot(snapshot).Plan(wish)
+				if err != nil {
+					continue // The machine has fewer.
+				}
+				plans++
+				if findings := lintText([]byte(plan.Manifest("", ""))); len(findings) > 0 {
+					t.Errorf("%s, %+v: %v", name, wish, findings)
+				}
+			}
+		}
+	}
+	if plans == 0 {
+		t.Error("no machine has a plan")
 	}
 }
 

@@ -1,23 +1,24 @@
 package lint
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
+	"github.com/fabricwire/fabricwire/internal/settings"
 )
 
 var (
-	hostPathInfiniband = rule{"hostpath-infiniband", finding.Error, "remove the mount, and ask for devices with a claim or " + workload.EFAResource}
-	needlessPrivilege  = rule{"needless-privilege", finding.Warning, "remove it, unless something other than the fabric needs it"}
-	unusedClaim        = rule{"unused-claim", finding.Error, "name it under resources.claims of the container that needs the devices, or remove it"}
-	undefinedClaim     = rule{"undefined-claim", finding.Error, "use a name from the pod's resourceClaims, and a request that the claim has"}
-	bothAPIs           = rule{"both-apis", finding.Error, "keep the claim, and remove " + workload.EFAResource}
-	missingHugePages   = rule{"missing-hugepages", finding.Warning, "add a limit such as hugepages-2Mi: 5120Mi, or set FI_EFA_USE_HUGE_PAGE=0"}
-	smallShm           = rule{"small-shm", finding.Warning, "mount an emptyDir with medium: Memory at /dev/shm, with a sizeLimit well over 64Mi or none"}
+	hostPathInfiniband = newRule("hostpath-infiniband", finding.Error, "remove the mount, and ask for devices with a claim or a limit such as "+workload.EFAResource)
+	needlessPrivilege  = newRule("needless-privilege", finding.Warning, "remove it, unless something other than the fabric needs it")
+	bothAPIs           = newRule("both-apis", finding.Error, "keep the claim, and remove the limit")
+	missingHugePages   = newRule("missing-hugepages", finding.Warning, "add a limit such as hugepages-2Mi: 5120Mi, or set FI_EFA_USE_HUGE_PAGE=0")
+	smallShm           = newRule("small-shm", finding.Warning, "mount an emptyDir with medium: Memory at /dev/shm, with a sizeLimit well over 64Mi or none")
 )
 
 // checkPod returns the fabrics that the pod uses.
@@ -25,37 +26,79 @@ func (l *linter) checkPod(pod *workload.Pod) workload.Fabric {
 	if pod.IsNodeAgent() {
 		return 0
 	}
-	l.checkReferences(pod)
-	for _, volume := range pod.Spec.Items("volumes") {
-		if host := workload.HostPath(volume); workload.IsVerbsPath(host) {
-			l.reportHostPath(volume.Get("hostPath", "path"), volume, host)
-		}
-	}
-	hostIPC := pod.Spec.Get("hostIPC").IsTrue()
-	var all workload.Fabric
+	var all, claimed workload.Fabric
 	for _, c := range pod.Containers {
-		all |= l.catalog.Claimed(pod, c)
+		claimed |= l.catalog.Claimed(pod, c)
 	}
-	claimsEFAs := all&workload.EFA != 0
-	for _, c := range pod.Containers {
-		fabric := l.catalog.Claimed(pod, c)
-		if legacy := c.Asks(workload.EFAResource); legacy != nil {
-			if claimsEFAs {
-				l.report(bothAPIs, legacy.Line,
-					"%s asks for %s in a pod that also has a claim for EFAs, but a node serves only one kind at a time", c, workload.EFAResource)
+	fabrics := make([]workload.Fabric, len(pod.Containers))
+	for i, c := range pod.Containers {
+		fabrics[i] = l.catalog.Claimed(pod, c) | l.checkLimits(pod, c, claimed)
+		all |= fabrics[i]
+	}
+	if all != 0 || !isMonitor(pod) {
+		for _, volume := range pod.Spec.Items("volumes") {
+			if host := workload.HostPath(volume); workload.IsVerbsPath(host) {
+				l.reportHostPath(volume.Get("hostPath", "path"), volume, host)
 			}
-			fabric |= workload.EFA
 		}
-		all |= fabric
-		l.checkAccess(pod, c, fabric)
-		if fabric != 0 && !c.Init && !hostIPC {
+		for i, c := range pod.Containers {
+			l.checkAccess(pod, c, fabrics[i])
+		}
+	}
+	// What is written is wrong in any form, but only a whole pod spec shows what is missing.
+	switch {
+	case pod.Form == workload.Whole:
+		l.checkReferences(pod)
+		l.checkMemory(pod, fabrics)
+	case all != 0 && pod.Form == workload.Patch:
+		l.report(notChecked.withFix(renderFirst), pod.Spec.Line, "%s has no %s, so it is a patch, and was not checked for what it lacks", pod.Owner, pod.Lacks())
+	case all != 0:
+		l.report(notChecked, pod.Spec.Line, "the containers of %s are in no pod spec, so their memory and zone were not checked", pod.Owner)
+	}
+	return all
+}
+
+// isMonitor reports whether a pod is there to look at a node, and is privileged wherever it mounts the cards, so that it can open them all.
+func isMonitor(pod *workload.Pod) bool {
+	return pod.ChoosesItsNode() && !slices.ContainsFunc(pod.Containers, func(c workload.Container) bool {
+		return pod.VerbsMounts(c) != nil && !c.Get("securityContext", "privileged").IsTrue()
+	})
+}
+
+// checkLimits returns the fabrics for which a container has limits. Its pod has claims for those in claimed.
+func (l *linter) checkLimits(pod *workload.Pod, c workload.Container, claimed workload.Fabric) (fabrics workload.Fabric) {
+	for _, name := range append(c.RDMAResources(), workload.EFAResource) {
+		asked, fabric := c.Asks(name), workload.FabricOf(name)
+		if asked == nil {
+			continue
+		}
+		fabrics |= fabric
+		if claimed&fabric != 0 && api.Defaults().Class(name) != "" {
+			l.report(bothAPIs, asked.Line, "%s asks for %s in a pod that also has a claim for such cards, but a node serves only one kind at a time", c, name)
+		}
+		_, err := workload.CountOf(c.Resource(name))
+		if err == nil && c.Get("resources", "limits", name) == nil && pod.Form == workload.Whole {
+			err = errors.New("there is a request but no limit")
+		}
+		// A tool that fills in a template may have placeholders of its own.
+		if err != nil && pod.Form != workload.Custom && !strings.ContainsAny(c.Resource(name)[0].Value+asked.Value, "${") {
+			l.report(invalidCount.withFix("give the limit a whole number, and the request the same or none"), asked.Line,
+				"the API server refuses %s in %s: %v", workload.Short(name), c, err)
+		}
+	}
+	return fabrics
+}
+
+func (l *linter) checkMemory(pod *workload.Pod, fabrics []workload.Fabric) {
+	hostIPC := pod.Spec.Get("hostIPC").IsTrue()
+	for i, c := range pod.Containers {
+		if fabrics[i] != 0 && !c.Init && !hostIPC {
 			l.checkShm(pod, c)
 		}
-		if fabric&workload.EFA != 0 && !c.Init {
+		if fabrics[i]&workload.EFA != 0 && !c.Init {
 			l.checkHugePages(pod, c)
 		}
 	}
-	return all
 }
 
 func (l *linter) reportHostPath(at, volume *source.Node, host string) {
@@ -86,40 +129,13 @@ func (l *linter) checkAccess(pod *workload.Pod, c workload.Container, fabric wor
 	}
 }
 
-func (l *linter) checkReferences(pod *workload.Pod) {
-	used := map[string]bool{}
-	for _, c := range pod.Containers {
-		for _, use := range c.Items("resources", "claims") {
-			name, request := use.Text("name"), use.Text("request")
-			used[name] = true
-			if pod.Claims[name] == nil {
-				l.report(undefinedClaim, use.Line, "%s names claim %q, which the pod does not have", c, workload.Short(name))
-			} else if claim := l.catalog.Resolve(pod, pod.Claims[name]); claim != nil && request != "" {
-				if _, ok := claim.Requests[request]; !ok {
-					l.report(undefinedClaim, use.Line, "%s names request %q, which %s does not have", c, workload.Short(request), claim)
-				}
-			}
-		}
-	}
-	for _, item := range pod.Spec.Items("resourceClaims") {
-		if used[item.Text("name")] {
-			continue
-		}
-		r := unusedClaim
-		if l.catalog.FabricOfClaim(pod, item, "") == 0 {
-			r = r.as(finding.Warning) // Some drivers serve the pod as a whole.
-		}
-		l.report(r, item.Line, "no container names claim %q, so its devices are reserved and no container gets them", workload.Short(item.Text("name")))
-	}
-}
-
 func (l *linter) checkHugePages(pod *workload.Pod, c workload.Container) {
 	for _, limits := range []*source.Node{c.Get("resources", "limits"), c.Get("resources", "requests"), pod.Resources.Get("limits")} {
 		if limits != nil && slices.ContainsFunc(limits.Children, isHugePages) {
 			return
 		}
 	}
-	if !jobOf(settingsOf(c)).HugePagesOff() {
+	if job := (settings.Job{Settings: byName(settingsOf(c))}); !job.HugePagesOff() {
 		l.report(missingHugePages, c.Line, "%s has EFAs but no huge pages, which libfabric uses for its buffers", c)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -12,7 +13,7 @@ import (
 )
 
 // harmfulEnv takes its severity and its fix from the table of settings.
-var harmfulEnv = rule{"harmful-env", finding.Warning, ""}
+var harmfulEnv = newRule("harmful-env", finding.Warning, "")
 
 // A setting is a variable with the line that sets it.
 type setting struct {
@@ -33,6 +34,9 @@ func settingsOf(c workload.Container) (found []setting) {
 	}
 	for _, env := range c.Items("env") {
 		add(env.Text("name"), env.Text("value"), env.Get("valueFrom") != nil, env.Line)
+	}
+	for _, env := range c.Fields("environment") { // as a Flux MiniCluster has them
+		add(env.Key, env.Value, false, env.Line)
 	}
 	// The three words of --mca NAME value may be items of their own.
 	var option, parameter string
@@ -56,12 +60,30 @@ func settingsOf(c workload.Container) (found []setting) {
 	return found
 }
 
-func jobOf(all []setting) settings.Job {
-	job := settings.Job{Settings: map[string]settings.Setting{}}
+func byName(all []setting) map[string]settings.Setting {
+	named := map[string]settings.Setting{}
 	for _, s := range all {
-		job.Settings[s.Name] = s.Setting
+		named[s.Name] = s.Setting
 	}
-	return job
+	return named
+}
+
+// rdmaReadOf returns nil unless all the pods are kept to instance types that agree.
+func rdmaReadOf(pods []*workload.Pod) (all *bool) {
+	for _, pod := range pods {
+		types := pod.InstanceTypes()
+		if types == nil {
+			return nil
+		}
+		for _, name := range types {
+			has, known := instancetype.HasRDMARead(name)
+			if !known || all != nil && *all != has {
+				return nil
+			}
+			all = &has
+		}
+	}
+	return all
 }
 
 // usesCollectives reports whether NCCL or Neuron's library is likely to carry the pod's data.
@@ -74,15 +96,13 @@ func usesCollectives(pod *workload.Pod) bool {
 	})
 }
 
-func (l *linter) checkSettings(c workload.Container, fabric workload.Fabric, collectives bool) {
+// checkSettings takes a job that lacks only the container's settings.
+func (l *linter) checkSettings(c workload.Container, job settings.Job) {
 	all := settingsOf(c)
-	job := jobOf(all)
-	job.EFA, job.Verbs, job.Collectives = fabric&workload.EFA != 0, fabric&workload.RDMA != 0, collectives
+	job.Settings = byName(all)
 	for _, s := range all {
 		if harm, harmful := settings.Judge(s.Setting, job); harmful {
-			r := harmfulEnv.as(harm.Severity)
-			r.fix = harm.Fix
-			l.report(r, s.line, "%s sets %s, %s", c, s.Setting, harm.Effect)
+			l.report(harmfulEnv.as(harm.Severity).withFix(harm.Fix), s.line, "%s sets %s, %s", c, s.Setting, harm.Effect)
 		}
 	}
 }

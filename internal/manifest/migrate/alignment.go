@@ -65,7 +65,7 @@ func (c *conversion) alignAll(pod *workload.Pod, demands []*demand) {
 
 func (c *conversion) align(pod *workload.Pod, d *demand, a accelerator) error {
 	fields := d.container.Resource(a.resource)
-	count, err := countOf(fields)
+	count, err := workload.CountOf(fields)
 	switch {
 	case err != nil:
 		return err

@@ -40,8 +40,7 @@ func File(r io.Reader, options Options) ([]byte, []finding.Finding, error) {
 		return nil, nil, err
 	}
 	options.Class = cmp.Or(options.Class, api.EFAClass)
-	m := &migration{Options: options, catalog: workload.Catalog{}, written: map[templateKey]string{}}
-	m.catalog.Add(file)
+	m := &migration{Options: options, catalog: workload.NewCatalog(file), written: map[templateKey]string{}}
 	for _, doc := range file.Documents {
 		m.document(doc)
 	}

@@ -24,7 +24,7 @@ func (c *conversion) keepAcceleratorCount(pod *workload.Pod, container workload.
 	switch pod.Owner.Group() {
 	case kubeflowTrainer:
 		if _, fixed := pod.Owner.Node.Get("spec", "mlPolicy", "torch", "numProcPerNode").Int(); !fixed {
-			return errors.New("Kubeflow Trainer counts a node's processes by that limit, unless mlPolicy.torch.numProcPerNode is a number")
+			return errors.New("that limit tells Kubeflow Trainer a node's number of processes, unless mlPolicy.torch.numProcPerNode is a number")
 		}
 	case kubeRay:
 		// Ray runs in the first container of a group's template, and not in a RayJob's submitter.

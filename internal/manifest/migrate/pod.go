@@ -2,10 +2,8 @@ package migrate
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
@@ -79,7 +77,7 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 			return nil, refused
 		}
 		var err error
-		if d.count, err = countOf(d.fields); err != nil {
+		if d.count, err = workload.CountOf(d.fields); err != nil {
 			return nil, &refusal{at, fmt.Sprintf("in %s, %v", container, err), "give limits and requests the same whole number or variable"}
 		}
 		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
@@ -110,23 +108,6 @@ func checkPlace(pod *workload.Pod, at *source.Node) *refusal {
 		return &refusal{at, "Knative admits only some of a pod spec's fields", "nothing, as the limit works"}
 	}
 	return nil
-}
-
-func countOf(fields []*source.Node) (workload.Count, error) {
-	limit, limitErr := workload.ParseCount(fields[0])
-	request, requestErr := workload.ParseCount(fields[len(fields)-1])
-	if err := cmp.Or(limitErr, requestErr); err != nil {
-		return limit, err
-	}
-	if !sameCount(limit, request) {
-		return limit, errors.New("the limit is " + limit.String() + " but the request is " + request.String())
-	}
-	return limit, nil
-}
-
-// sameCount takes $N and ${N} for the same.
-func sameCount(a, b workload.Count) bool {
-	return strings.Trim(a.String(), "${}") == strings.Trim(b.String(), "${}")
 }
 
 // checkLists refuses a pod in which something other than a list, such as a variable, stands where claims go.
@@ -163,7 +144,7 @@ func lendToInitContainers(demands []*demand) *refusal {
 	slices.SortStableFunc(lenders, byCount)
 	for _, d := range inits {
 		i := slices.IndexFunc(lenders, func(lender *demand) bool {
-			return sameCount(lender.count, d.count) || d.count.Placeholder == "" && lender.count.Number > d.count.Number
+			return lender.count.Same(d.count) || d.count.Placeholder == "" && lender.count.Number > d.count.Number
 		})
 		if i < 0 {
 			return &refusal{
@@ -192,7 +173,7 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 		c.note("large-count", finding.Warning, line, "nothing, if the pod takes a whole node; else name the machine with --simulate, --root or --node",
 			"a pod with more than %d EFAs now asks for a node's first ones by index, so no two such pods share a node", claim.QuickCount)
 	}
-	if d.borrows != nil && !sameCount(d.count, d.borrows.count) {
+	if d.borrows != nil && !d.count.Same(d.borrows.count) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",
 			"init %s now gets all %s EFAs of %s", d.container, d.borrows.count, d.borrows.container)
 	}

@@ -18,6 +18,7 @@ import (
 const (
 	MaxBytes     = 8 << 20
 	MaxDocuments = 50_000
+	MaxValues    = 500_000
 	maxDepth     = 200
 	// maxAliasValues bounds what aliases add when they are expanded. A string counts once per 64 bytes.
 	maxAliasValues = 500_000
@@ -68,6 +69,9 @@ func Read(r io.Reader) (*File, error) {
 		return nil, err
 	}
 	text := string(data)
+	if mostValues(text) > MaxValues {
+		return nil, &Error{Message: fmt.Sprintf("the file has more than %d values", MaxValues), Fix: "split it into several files"}
+	}
 	texts := splitDocuments(text)
 	if len(texts) > MaxDocuments {
 		return nil, &Error{Message: fmt.Sprintf("the file has more than %d documents", MaxDocuments), Fix: "split it into several files"}
@@ -83,6 +87,22 @@ func Read(r io.Reader) (*File, error) {
 		line += len(lineStarts(text)) - 1
 	}
 	return file, nil
+}
+
+// mostValues counts the marks that can lead to a value, wherever they stand. It has to come before the parser, which
+// takes some hundred bytes for each value and cannot be stopped.
+func mostValues(text string) (count int) {
+	for i := range len(text) {
+		switch text[i] {
+		case ',', '[', '{', ':':
+			count++
+		case '-', '?':
+			if i+1 == len(text) || isSpace(text[i+1]) {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // Bytes returns the file with its edits, as UTF-8 without a byte-order mark.

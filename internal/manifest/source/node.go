@@ -1,6 +1,7 @@
 package source
 
 import (
+	"encoding/json"
 	"fmt"
 	"iter"
 	"slices"
@@ -90,6 +91,36 @@ func (n *Node) Int() (int64, bool) {
 
 // IsQuoted reports whether n is a scalar in quotes.
 func (n *Node) IsQuoted() bool { return n != nil && n.syntax != nil && n.syntax.quoted }
+
+// JSON returns a value that was read as kubectl would send it, but with null for each variable.
+func (n *Node) JSON() []byte {
+	data, _ := json.Marshal(n.plain()) // It holds only what JSON has.
+	return data
+}
+
+func (n *Node) plain() any {
+	switch number, isInt := n.Int(); {
+	case n.Kind == Mapping:
+		fields := map[string]any{}
+		for _, field := range n.Children {
+			fields[field.Key] = field.plain()
+		}
+		return fields
+	case n.Kind == Sequence:
+		items := []any{}
+		for _, item := range n.Children {
+			items = append(items, item.plain())
+		}
+		return items
+	case n.Kind == Null || variable.MatchString(n.Value):
+		return nil
+	case isInt:
+		return number
+	case !n.IsQuoted() && slices.Contains(keywords, strings.ToLower(n.Value)):
+		return n.IsTrue()
+	}
+	return n.Value
+}
 
 // Lines yields the lines of a scalar, each with its line in the file. Where the text folds lines, that is the line on
 // which the scalar starts.

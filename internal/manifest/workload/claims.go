@@ -1,8 +1,13 @@
 package workload
 
 import (
+	"cmp"
+	"iter"
 	"regexp"
+	"slices"
+	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 )
 
@@ -20,8 +25,8 @@ var (
 	rdmaWord = regexp.MustCompile(`(?:^|[^a-z])(?:rdma|infiniband|roce)(?:$|[^a-z])`)
 )
 
-// fabricOf tells from its words what a class or claim is for. Clusters add classes of their own, so no list would do.
-func fabricOf(name string) Fabric {
+// FabricOf tells from its words what a class, claim or resource is for. Clusters add their own, so no list would do.
+func FabricOf(name string) Fabric {
 	switch {
 	case efaWord.MatchString(name):
 		return EFA
@@ -31,37 +36,21 @@ func fabricOf(name string) Fabric {
 	return 0
 }
 
+// A Class is what is known of a DeviceClass. It is zero for another driver's.
+type Class struct {
+	Fabric Fabric
+	// Own is set if fabricwire is known to serve it, where Fabric may be a guess from its name.
+	Own bool
+}
+
 // A Claim is a ResourceClaim or a ResourceClaimTemplate.
 type Claim struct {
 	Object
 	Devices *source.Node
 	// Requests holds what each request is for, by name.
 	Requests map[string]Fabric
-	Fabric   Fabric
-}
-
-// Claims returns the claims and claim templates under root.
-func Claims(root *source.Node) []*Claim {
-	var claims []*Claim
-	for n, object := range Walk(root) {
-		if n != object.Node || object.Kind != "ResourceClaim" && object.Kind != "ResourceClaimTemplate" {
-			continue
-		}
-		claim := &Claim{Object: object, Devices: n.Get("spec", "devices"), Requests: map[string]Fabric{}}
-		if object.Kind == "ResourceClaimTemplate" {
-			claim.Devices = n.Get("spec", "spec", "devices")
-		}
-		for _, request := range claim.Devices.Items("requests") {
-			var fabric Fabric
-			for _, alternative := range Alternatives(request) {
-				fabric |= fabricOf(alternative.Text("deviceClassName"))
-			}
-			claim.Requests[request.Text("name")] = fabric
-			claim.Fabric |= fabric
-		}
-		claims = append(claims, claim)
-	}
-	return claims
+	// Class sums up the classes of all its requests.
+	Class
 }
 
 // Alternatives returns the mappings that hold a request's class and count. There is one, unless it has firstAvailable.
@@ -75,33 +64,110 @@ func Alternatives(request *source.Node) []*source.Node {
 	return []*source.Node{request} // resource.k8s.io/v1beta1
 }
 
-// A Catalog resolves pods' references to the claims that stand in the same files.
-type Catalog map[catalogKey]*Claim
+// A Catalog resolves references to the claims and classes that stand in the same files.
+type Catalog struct {
+	claims  map[catalogKey]*Claim
+	classes map[string]Class
+}
 
 type catalogKey struct{ kind, namespace, name string }
 
 // anyNamespace is no valid name. An object without a namespace goes wherever kubectl is pointed.
 const anyNamespace = "*"
 
-// Add enters the claims of a file.
-func (c Catalog) Add(file *source.File) {
+// NewCatalog enters the classes and claims of some files.
+func NewCatalog(files ...*source.File) Catalog {
+	c := Catalog{claims: map[catalogKey]*Claim{}, classes: map[string]Class{}}
+	for _, file := range files {
+		for _, doc := range file.Documents {
+			for object := range Objects(doc.Root, "DeviceClass") {
+				c.classes[object.Name] = classOf(object)
+			}
+		}
+	}
+	for _, file := range files {
+		c.Prefer(file)
+	}
+	return c
+}
+
+func classOf(object Object) Class {
+	var selectors strings.Builder
+	for _, selector := range object.Node.Items("spec", "selectors") {
+		selectors.WriteString(selector.Text("cel", "expression") + " ")
+	}
+	if !strings.Contains(selectors.String(), api.DefaultDriver) {
+		return Class{}
+	}
+	return Class{Fabric: cmp.Or(FabricOf(object.Name), FabricOf(selectors.String())), Own: true}
+}
+
+// Prefer lets a file's claims take the place of other files' claims with the same names.
+func (c Catalog) Prefer(file *source.File) {
 	for _, doc := range file.Documents {
-		for _, claim := range Claims(doc.Root) {
-			c[catalogKey{claim.Kind, claim.Namespace, claim.Name}] = claim
-			c[catalogKey{claim.Kind, anyNamespace, claim.Name}] = claim
+		for _, claim := range c.Claims(doc.Root) {
+			c.claims[catalogKey{claim.Kind, claim.Namespace, claim.Name}] = claim
+			c.claims[catalogKey{claim.Kind, anyNamespace, claim.Name}] = claim
+		}
+	}
+}
+
+// Class judges a class that is the chart's by its name, one that is in the files by its selectors, and any other by the
+// words of its name.
+func (c Catalog) Class(name string) Class {
+	name = Short(name)
+	// Kustomize can add to either end of the name.
+	if strings.Contains(name, "."+api.DefaultDriver) || name == api.AWSClass {
+		return Class{Fabric: FabricOf(name), Own: true}
+	}
+	if class, defined := c.classes[name]; defined {
+		return class
+	}
+	return Class{Fabric: FabricOf(name)}
+}
+
+// Claims returns the claims and claim templates under root.
+func (c Catalog) Claims(root *source.Node) []*Claim {
+	var claims []*Claim
+	for object := range Objects(root, "ResourceClaim", "ResourceClaimTemplate") {
+		claim := &Claim{Object: object, Devices: object.Node.Get("spec", "devices"), Requests: map[string]Fabric{}}
+		if object.Kind == "ResourceClaimTemplate" {
+			claim.Devices = object.Node.Get("spec", "spec", "devices")
+		}
+		for _, request := range claim.Devices.Items("requests") {
+			var fabric Fabric
+			for _, alternative := range Alternatives(request) {
+				class := c.Class(alternative.Text("deviceClassName"))
+				fabric, claim.Own = fabric|class.Fabric, claim.Own || class.Own
+			}
+			claim.Requests[request.Text("name")] = fabric
+			claim.Fabric |= fabric
+		}
+		claims = append(claims, claim)
+	}
+	return claims
+}
+
+// Objects yields the objects of some kinds under root.
+func Objects(root *source.Node, kinds ...string) iter.Seq[Object] {
+	return func(yield func(Object) bool) {
+		for n, object := range Walk(root) {
+			if n == object.Node && slices.Contains(kinds, object.Kind) && !yield(object) {
+				return
+			}
 		}
 	}
 }
 
 // Find returns the claim or template that an object in the namespace would get under that name, or nil.
 func (c Catalog) Find(kind, namespace, name string) *Claim {
-	if claim := c[catalogKey{kind, namespace, name}]; claim != nil {
+	if claim := c.claims[catalogKey{kind, namespace, name}]; claim != nil {
 		return claim
 	}
 	if namespace == "" {
-		return c[catalogKey{kind, anyNamespace, name}]
+		return c.claims[catalogKey{kind, anyNamespace, name}]
 	}
-	return c[catalogKey{kind, "", name}]
+	return c.claims[catalogKey{kind, "", name}]
 }
 
 // Resolve returns what an item of pod's resourceClaims refers to, or nil if that is not in the files.
@@ -122,9 +188,9 @@ func (c Catalog) FabricOfClaim(pod *Pod, item *source.Node, request string) Fabr
 	case claim != nil:
 		return claim.Fabric
 	case request != "":
-		return fabricOf(Short(request))
+		return FabricOf(Short(request))
 	}
-	return fabricOf(Short(item.Text("name")) + " " + Short(item.Text("resourceClaimName")) + " " + Short(item.Text("resourceClaimTemplateName")))
+	return FabricOf(Short(item.Text("name")) + " " + Short(item.Text("resourceClaimName")) + " " + Short(item.Text("resourceClaimTemplateName")))
 }
 
 // Claimed tells what a container gets through the claims that it names.

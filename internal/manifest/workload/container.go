@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -18,7 +19,12 @@ type Container struct {
 	Init bool
 }
 
-func (c Container) String() string { return fmt.Sprintf("container %q", Short(c.Text("name"))) }
+func (c Container) String() string {
+	if name := c.Text("name"); name != "" {
+		return fmt.Sprintf("container %q", Short(name))
+	}
+	return "a container"
+}
 
 // Resource returns c's limit and request for a resource, in that order, without those it lacks.
 func (c Container) Resource(name string) []*source.Node {
@@ -87,6 +93,11 @@ type Count struct {
 // IsZero reports whether c is known to be 0.
 func (c Count) IsZero() bool { return c == Count{} }
 
+// Same takes $N and ${N} for the same.
+func (c Count) Same(other Count) bool {
+	return strings.Trim(c.String(), "${}") == strings.Trim(other.String(), "${}")
+}
+
 func (c Count) String() string {
 	if c.Placeholder != "" {
 		return c.Placeholder
@@ -118,6 +129,19 @@ func ParseCount(n *source.Node) (Count, error) {
 		return Count{}, fmt.Errorf("%q is neither a whole number from 0 to %d nor a variable", Short(n.Value), maxCount)
 	}
 	return Count{Number: int(quantity.Value())}, nil
+}
+
+// CountOf reads what [Container.Resource] returns.
+func CountOf(fields []*source.Node) (Count, error) {
+	limit, limitErr := ParseCount(fields[0])
+	request, requestErr := ParseCount(fields[len(fields)-1])
+	if err := cmp.Or(limitErr, requestErr); err != nil {
+		return limit, err
+	}
+	if !limit.Same(request) {
+		return limit, fmt.Errorf("the limit is %s but the request is %s", limit, request)
+	}
+	return limit, nil
 }
 
 // ParseQuantity reads a Kubernetes quantity of ordinary size.

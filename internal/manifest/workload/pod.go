@@ -90,11 +90,15 @@ type Pod struct {
 func Pods(root *source.Node) []*Pod {
 	var pods []*Pod
 	for n, owner := range Walk(root) {
-		if containers := n.Items("containers"); len(containers) == 0 || containers[0].Kind != source.Mapping {
+		containers := n.Items("containers")
+		if main := n.Get("mainContainer"); main != nil { // as NVIDIA Dynamo has it
+			containers = append([]*source.Node{main}, containers...)
+		}
+		if len(containers) == 0 || containers[0].Kind != source.Mapping {
 			continue
 		}
 		pod := &Pod{Spec: n, Resources: n.Get("resources"), Owner: owner, Claims: byName(n.Items("resourceClaims")), Volumes: byName(n.Items("volumes"))}
-		for _, c := range n.Items("containers") {
+		for _, c := range containers {
 			pod.Containers = append(pod.Containers, Container{Node: c})
 		}
 		for _, c := range n.Items("initContainers") {

@@ -31,9 +31,10 @@ apiVersion: v1
 kind: Pod
 metadata: {name: whole-dev}
 spec:
-  resourceClaims: [{name: nic, resourceClaimName: rdma-card}]
+  resourceClaims: [{name: nic, resourceClaimName: rdma-card}] # want info not-checked
   containers:
   - name: main
+    image: i
     securityContext: {privileged: false}
     resources: {claims: [{name: nic}]}
     volumeMounts:
@@ -50,3 +51,21 @@ spec:
       volumes:
       - {name: kubelet, hostPath: {path: /var/lib/kubelet/device-plugins}}
       - {name: verbs, hostPath: {path: /dev/infiniband}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: a-privileged-monitor}
+spec:
+  selector: {}
+  template:
+    spec:
+      containers: [{name: c, image: i, securityContext: {privileged: true}, volumeMounts: [{name: verbs, mountPath: /dev/infiniband}]}]
+      volumes: [{name: verbs, hostPath: {path: /dev/infiniband}}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: a-monitor-that-can-open-nothing}
+spec:
+  nodeName: node-7
+  containers: [{name: c, image: i, volumeMounts: [{name: verbs, mountPath: /dev/infiniband}]}]
+  volumes: [{name: verbs, hostPath: {path: /dev/infiniband}}] # want error hostpath-infiniband

@@ -6,7 +6,7 @@ items:
   metadata: {name: just-fits}
   spec:
     devices:
-      requests:
+      requests: # want error slow-claim
       - {name: efa, exactly: {deviceClassName: efa.fabricwire.io, count: 31}}
       - {name: gpu, firstAvailable: [{name: many, count: 8}, {name: one}]}
       constraints: [{matchAttribute: resource.kubernetes.io/pcieRoot}]
@@ -55,4 +55,9 @@ items:
       - {name: b, exactly: {count: -1}} # want error invalid-count
       - {name: c, exactly: {count: "4"}} # want error invalid-count
       - {name: d, exactly: {count: "${EFA}"}} # want error invalid-count
-      - {name: e, exactly: {count: ${EFA}}}
+      - {name: e, exactly: {count: ${EFA}, deviceClassName: efa.fabricwire.io}}
+      - {name: f, exactly: {count: 1.5}} # want error invalid-count
+      - {name: g, exactly: {count: four}} # want error invalid-count
+      - {name: h, exactly: {count: 2, allocationMode: All}} # want error invalid-count
+      - {name: i, exactly: {allocationMode: all}} # want error invalid-count
+      - {name: j, exactly: {count: NUM_EFA}}

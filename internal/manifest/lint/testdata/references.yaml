@@ -8,23 +8,28 @@ spec:
   - {name: used, resourceClaimTemplateName: pair}
   - {name: by-init, resourceClaimTemplateName: pair}
   - {name: forgotten, resourceClaimTemplateName: pair} # want error unused-claim
-  - {name: network, resourceClaimTemplateName: default-route} # want warning unused-claim
+  - {name: network, resourceClaimTemplateName: default-route}
+  - {name: rdma, resourceClaimName: elsewhere} # want warning unused-claim, want info not-checked
   initContainers:
-  - {name: init, resources: {claims: [{name: by-init}]}}
+  - {name: init, image: i, resources: {claims: [{name: by-init}]}}
   containers:
   - name: typos
+    image: i
     resources:
       claims:
       - name: usde # want error undefined-claim
       - {name: used, request: nick} # want error undefined-claim
   - name: both
+    image: i
     resources:
       claims: [{name: used}]
       limits:
         vpc.amazonaws.com/efa: ${EFA} # want error both-apis
   - name: beside-a-claim
+    image: i
     resources: {limits: {vpc.amazonaws.com/efa: 1}} # want error both-apis
   - name: zero
+    image: i
     resources: {claims: [{name: used}], limits: {vpc.amazonaws.com/efa: "0"}}
 ---
 apiVersion: v1
@@ -36,6 +41,7 @@ spec:
   resourceClaims: [{name: used, resourceClaimTemplateName: pair}]
   containers:
   - name: main
+    image: i
     resources: {claims: [{name: used, request: gpu}], limits: {vpc.amazonaws.com/efa: 1}}
 ---
 apiVersion: resource.k8s.io/v1

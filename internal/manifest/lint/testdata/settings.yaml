@@ -21,7 +21,7 @@ spec:
         echo FI_PROVIDER=tcp
         export FI_PROVIDER="${PROVIDER}" MY_FI_PROVIDER=tcp
         export FI_PROVIDER='tcp' # want error harmful-env
-  worker:
+  worker: # want info not-checked
     hostIPC: true
     containers:
     - name: worker
@@ -57,6 +57,7 @@ spec:
   hostIPC: true
   containers:
   - name: main
+    image: i
     resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi, nvidia.com/gpu: 1}}
     args:
     - |
@@ -71,9 +72,10 @@ kind: Pod
 metadata: {name: infiniband}
 spec:
   hostIPC: true
-  resourceClaims: [{name: rdma, resourceClaimTemplateName: rdma}]
+  resourceClaims: [{name: rdma, resourceClaimTemplateName: rdma}] # want info not-checked
   containers:
   - name: main
+    image: i
     resources: {claims: [{name: rdma}]}
     env:
     - {name: NCCL_IB_DISABLE, value: "1"} # want error harmful-env
