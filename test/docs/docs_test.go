@@ -83,6 +83,7 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 			}
 			l.Kubectl(t, "get", "--namespace=fabricwire", "daemonset/fabricwire-node")
 		})
+		t.Run("the quota caps every way to EFAs", func(t *testing.T) { testQuotaRecipe(t, l, all["docs/queues.md"]) })
 		l.Kubectl(t, "label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
 		for page, text := range all {
 			t.Run(filepath.Base(page), func(t *testing.T) {
