@@ -123,7 +123,7 @@ func (n *node) testMigrated(t *testing.T) {
 		flags      []string
 		gpus, efas int
 	}{
-		"job.yaml":        {[]string{"--drop-privileges"}, 0, 4},
+		"job.yaml":        {[]string{"--drop-privileges", "--simulate", "p4d.24xlarge"}, 0, 4},
 		"list.json":       {nil, 0, 2},
 		"deployment.yaml": {[]string{"--align", "--node", lab.NodeName}, 2, 8},
 	} {

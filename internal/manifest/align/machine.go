@@ -90,6 +90,9 @@ func newMachine() *Machine {
 	return &Machine{devices: map[Kind][]unit{}, published: map[Kind]int{}, varieties: map[Kind]map[string]bool{}, faulty: map[Kind]bool{}, shares: 1}
 }
 
+// EFAs returns how many the machine has, usable or not.
+func (m *Machine) EFAs() int { return m.published[EFA] }
+
 // FromSnapshot returns the machine that a host is. It has Neuron devices only if the scan included them.
 func FromSnapshot(snapshot device.Snapshot) *Machine {
 	m := newMachine()

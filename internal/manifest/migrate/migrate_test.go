@@ -22,9 +22,9 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the expected changes and notes in testdata")
 
-func p5(t testing.TB) *align.Machine {
+func simulated(t testing.TB, name string) *align.Machine {
 	t.Helper()
-	machine, err := simulate.Lookup("p5.48xlarge")
+	machine, err := simulate.Lookup(name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +50,9 @@ func TestManifestsConvert(t *testing.T) {
 			want, input := txtar.Format(archive), archive.Files[0]
 			options := migrate.Options{DropPrivileges: bytes.Contains(archive.Comment, []byte("--drop-privileges"))}
 			if bytes.Contains(archive.Comment, []byte("--align")) {
-				options.Machine, options.Align = p5(t), true
+				options.Machine, options.Align = simulated(t, "p5.48xlarge"), true
+			} else if bytes.Contains(archive.Comment, []byte("--simulate p4d.24xlarge")) {
+				options.Machine = simulated(t, "p4d.24xlarge")
 			}
 			out, notes, err := migrate.File(bytes.NewReader(input.Data), options)
 			if err != nil {

@@ -80,6 +80,12 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		if d.count, err = workload.CountOf(d.fields); err != nil {
 			return nil, &refusal{at, fmt.Sprintf("in %s, %v", container, err), "give limits and requests the same whole number or variable"}
 		}
+		if d.count.Placeholder != "" && (c.Machine == nil || c.Machine.EFAs() > claim.QuickCount) {
+			return nil, &refusal{
+				at, fmt.Sprintf("%s may expand to more than %d, and a claim with such a count can stall the scheduler", d.count, claim.QuickCount),
+				fmt.Sprintf("run migrate after the substitution; or name a machine with at most %d EFAs, with --simulate, --root or --node", claim.QuickCount),
+			}
+		}
 		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
 			return nil, &refusal{at, container.String() + " already has a claim for EFAs", "keep either the claim or " + workload.EFAResource}
 		}
@@ -166,8 +172,8 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 		"give both fabricwire and migrate --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
 		"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
 	if d.count.Placeholder != "" {
-		c.note("variable-count", finding.Warning, line, "for a larger number, run migrate after the substitution; for 0, keep a manifest without the claim",
-			"%s must expand to a number from 1 to %d: a larger count can stall the scheduler, and a claim takes 0 for 1", d.count, claim.QuickCount)
+		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",
+			"%s must expand to a number from 1 to %d; a claim takes a count of 0 for 1", d.count, claim.QuickCount)
 	}
 	if d.fixed {
 		c.note("large-count", finding.Warning, line, "nothing, if the pod takes a whole node; else name the machine with --simulate, --root or --node",

@@ -46,6 +46,7 @@ func objectsOf(t *testing.T, text string) []any {
 }
 
 func TestAnyLayoutConvertsToTheSameObjects(t *testing.T) {
+	small := simulated(t, "p4d.24xlarge") // so that variables are converted
 	encodings := []encoding.Encoding{
 		encoding.Nop, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM), unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM),
 	}
@@ -77,7 +78,7 @@ func TestAnyLayoutConvertsToTheSameObjects(t *testing.T) {
 		codec := encodings[g.IntN(len(encodings))]
 		stored, _ := codec.NewEncoder().String(strings.ReplaceAll(input, "\n", newline))
 
-		options := migrate.Options{DropPrivileges: true}
+		options := migrate.Options{DropPrivileges: true, Machine: small}
 		out, notes, err := migrate.File(strings.NewReader(stored), options)
 		if err != nil {
 			t.Fatalf("seed %d: %v in\n%s", seed, err, input)
@@ -121,7 +122,7 @@ func FuzzMigrate(f *testing.F) {
 		}
 		f.Add(txtar.Parse(data).Files[0].Data, true)
 	}
-	machine := p5(f)
+	machine := simulated(f, "p5.48xlarge")
 	f.Fuzz(func(t *testing.T, data []byte, everything bool) {
 		var options migrate.Options
 		if everything {
