@@ -566,6 +566,43 @@ spec:
           !(device.attributes["fabricwire.io"].type in ["efa", "neuron"])
 
 ---
+# Source: fabricwire/templates/claim-policy.yaml
+# Before the scheduler refuses a node, it tries every subset of the free devices. This only warns.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fabricwire-slow-claims
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE]
+  matchConditions:
+    # Nobody would read the warning for a claim that a controller makes for a pod.
+    - name: not-generated
+      expression: '!has(object.metadata.ownerReferences)'
+  variables:
+    - name: claim
+      expression: 'has(dyn(object.spec).spec) ? dyn(object.spec).spec : dyn(object.spec)'
+    # A request for one device with a selector is taken to be for a particular one.
+    - name: choices
+      expression: >-
+        variables.claim.devices.requests.map(r, int((has(r.exactly) ? dyn([r.exactly]) : r.firstAvailable).map(a,
+          (a.deviceClassName.contains(".fabricwire.io") || a.deviceClassName == "efa.networking.k8s.aws") &&
+          has(a.count) && (a.count > 1 || !has(a.selectors)) ? int(a.count) : 0).max())).sum()
+  validations:
+    - expression: variables.choices <= 8
+      messageExpression: >-
+        "this claim leaves the scheduler to choose " + string(variables.choices) + " devices; above 8, a node that is a few short " +
+        "can stall it for 10 s at each try. Pick each device by its index, as `fabricwire template` and `fabricwire migrate` do"
+---
 # Source: fabricwire/templates/controller-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -712,6 +749,20 @@ spec:
         oldObject.?status.?devices.orValue([]).filter(d, d.driver != "fabricwire.io" || d.pool != variables.node)
       messageExpression: '"the driver on node " + variables.node + " may write only the status of its own devices"'
       reason: Forbidden
+---
+# Source: fabricwire/templates/claim-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fabricwire-slow-claims
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fabricwire-slow-claims
+  validationActions: [Warn]
+
 ---
 # Source: fabricwire/templates/controller-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

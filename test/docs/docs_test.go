@@ -83,6 +83,7 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 			}
 			l.Kubectl(t, "get", "--namespace=fabricwire", "daemonset/fabricwire-node")
 		})
+		t.Run("kubectl warns of a slow claim", func(t *testing.T) { testSlowClaimWarning(t, l) })
 		t.Run("the quota caps every way to EFAs", func(t *testing.T) { testQuotaRecipe(t, l, all["docs/queues.md"]) })
 		l.Kubectl(t, "label", "namespace", "default", "resource.kubernetes.io/admin-access=true")
 		for page, text := range all {

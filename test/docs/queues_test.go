@@ -2,6 +2,7 @@ package docs_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -40,6 +41,42 @@ func testQuotaRecipe(t *testing.T, l *lab.Lab, page string) {
 	} {
 		if !strings.Contains(fmt.Sprint(err), "exceeded quota") {
 			t.Errorf("the answer to one more EFA through %s is %v", way, err)
+		}
+	}
+}
+
+// testSlowClaimWarning holds the chart's policy and lint to the same verdicts.
+func testSlowClaimWarning(t *testing.T, l *lab.Lab) {
+	run := func(manifest, command string) string {
+		out, err := l.Try(t, manifest, "sh", "-c", `PATH="$1:$PATH"; `+command+" 2>&1", "sh", filepath.Dir(l.Kit.Fabricwire))
+		return fmt.Sprint(out, err)
+	}
+	apply := func(manifest string) string { return run(manifest, "kubectl apply --dry-run=server --filename=-") }
+	claim := func(requests string) string {
+		return "apiVersion: resource.k8s.io/v1\nkind: ResourceClaim\nmetadata: {name: c}\nspec: {devices: {requests: [" + requests + "]}}\n"
+	}
+	template := func(requests string) string {
+		return strings.NewReplacer("ResourceClaim", "ResourceClaimTemplate", "spec: {", "spec: {spec: {", "]}}\n", "]}}}\n").Replace(claim(requests))
+	}
+	const (
+		warning = "can stall it"
+		efa     = "deviceClassName: efa.fabricwire.io"
+		nine    = "{name: a, exactly: {" + efa + ", count: 9}}"
+	)
+	l.WaitForLine(t, func() string { return apply(claim(nine)) }, "Warning", "choose 9 devices", warning)
+	for manifest, slow := range map[string]bool{
+		template(nine): true,
+		claim("{name: a, exactly: {deviceClassName: efa.networking.k8s.aws, count: 32}}"):                                                 true,
+		claim("{name: a, exactly: {" + efa + "}}, {name: b, firstAvailable: [{name: x, " + efa + ", count: 8}, {name: z, " + efa + "}]}"): true,
+		claim("{name: a, exactly: {" + efa + ", count: 8}}, {name: b, exactly: {deviceClassName: gpu.nvidia.com, count: 8}}"):             false,
+		claim("{name: a, exactly: {" + efa + ", allocationMode: All}}"):                                                                   false,
+		claim(""): false,
+		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--gpus=8"):  false,
+		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--nics=32"): false,
+	} {
+		applied, linted := apply(manifest), run(manifest, "fabricwire lint -")
+		if !strings.Contains(applied, "created") || strings.Contains(applied, "Warning") != slow || strings.Contains(linted, warning) != slow {
+			t.Errorf("kubectl said %s\nlint said %s\nof\n%s", applied, linted, manifest)
 		}
 	}
 }

@@ -122,6 +122,7 @@ deviceClasses:
 admissionPolicy:
   # Lets each driver pod write only the ResourceSlices and the device status of its own node.
   # Lets the controller change only its own taint and condition.
+  # Warns of a claim that can stall the scheduler.
   enabled: true
 
 seLinux:

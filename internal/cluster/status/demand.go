@@ -76,8 +76,12 @@ const typeAttribute = `device\.attributes\["[^"]+"\]\.` + api.TypeAttribute
 var (
 	driverTest = regexp.MustCompile(`^device\.driver=="([^"]+)"$`)
 	wantsType  = regexp.MustCompile(`^` + typeAttribute + `=="(\w+)"$`)
+	wantsTypes = regexp.MustCompile(`^` + typeAttribute + `in\["([\w",]+)"\]$`)
 	shunsTypes = regexp.MustCompile(`^!\(` + typeAttribute + `in\["([\w",]+)"\]\)$`)
 )
+
+// asType turns the tests that the chart writes under DRANET's name into plain tests of the type.
+var asType = strings.NewReplacer(`.?pciDevice.orValue("")=="ElasticFabricAdapter(EFA)"`, `.type=="efa"`, `.?type.orValue("")`, `.type`)
 
 // readClass reports whether a class selects this driver's devices, and which.
 func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter typeFilter, selective bool) {
@@ -87,12 +91,15 @@ func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter
 			continue
 		}
 		expression := strings.ReplaceAll(strings.Join(strings.Fields(selector.CEL.Expression), ""), "'", `"`)
+		expression = asType.Replace(expression)
 		conjunction := !strings.ContainsAny(expression, "|?")
 		for test := range strings.SplitSeq(expression, "&&") {
 			if m := driverTest.FindStringSubmatch(test); m != nil {
 				ours = ours || m[1] == driver
 			} else if m := wantsType.FindStringSubmatch(test); m != nil && conjunction {
 				filter = typeFilter{kinds: m[1:]}
+			} else if m := wantsTypes.FindStringSubmatch(test); m != nil && conjunction {
+				filter = typeFilter{kinds: strings.Split(m[1], `","`)}
 			} else if m := shunsTypes.FindStringSubmatch(test); m != nil && conjunction && filter.kinds == nil {
 				filter = typeFilter{kinds: strings.Split(m[1], `","`), shuns: true}
 			} else {

@@ -1,4 +1,13 @@
-{{- $type := printf "device.attributes[%q].type" .Values.driverName }}
+{{- $attributes := printf "device.attributes[%q]" .Values.driverName }}
+{{- $isEFA := printf `%s.type == "efa"` $attributes }}
+{{- $isNeuron := printf `%s.type == "neuron"` $attributes }}
+{{- $isOther := printf `!(%s.type in ["efa", "neuron"])` $attributes }}
+{{- /* Karpenter judges a class by DRANET's attributes, in which an EFA has no type and an ENA may have one. */}}
+{{- if eq .Values.driverName "dra.net" }}
+{{- $isEFA = printf `%s.?pciDevice.orValue("") == "Elastic Fabric Adapter (EFA)"` $attributes }}
+{{- $isNeuron = printf `%s.?type.orValue("") == "neuron"` $attributes }}
+{{- $isOther = printf `%s.?type.orValue("") in ["infiniband", "roce", "iwarp", "other"]` $attributes }}
+{{- end }}
 {{- range $name := list "efa" "rdma" "umad" "neuron" "aws" }}
 {{- $class := get $.Values.deviceClasses $name | default dict }}
 {{- if $class.enabled }}
@@ -34,7 +43,7 @@ spec:
     - cel:
         expression: >-
           device.driver == {{ quote $.Values.driverName }} &&
-          {{ if has $name (list "efa" "neuron" "aws") }}{{ $type }} == {{ replace "aws" "efa" $name | quote }}{{ else }}!({{ $type }} in ["efa", "neuron"]){{ end }}
+          {{ get (dict "efa" $isEFA "aws" $isEFA "neuron" $isNeuron) $name | default $isOther }}
   {{- with $config }}
   config:
     - opaque:
