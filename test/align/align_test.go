@@ -126,7 +126,12 @@ func becomeMachine(t *testing.T, l *lab.Lab, name string, replaceDriver func()) 
 		for i, slice := range list.Items {
 			n.slices = append(n.slices, &list.Items[i])
 			for _, d := range slice.Spec.Devices {
-				if slice.Spec.Driver != gpuDriver && d.Taints == nil {
+				if d.Taints != nil {
+					// A scan during the change of machines can bring back a card of the last, which would shift the indexes.
+					l.Nodes()[0].ForgetCards(t)
+					return errors.New(d.Name + " is tainted")
+				}
+				if slice.Spec.Driver != gpuDriver {
 					got, n.shared = append(got, d.Name), n.shared || d.Capacity != nil
 				}
 			}

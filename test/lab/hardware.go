@@ -22,7 +22,7 @@ func (n *Node) HardwareRoot() string { return n.Path(HardwareRoot) }
 func (n *Node) SetMachine(t T, name string) simulate.Machine {
 	t.Helper()
 	root := n.HardwareRoot()
-	defer n.forgetCards(t)
+	defer n.ForgetCards(t)
 	// sys itself stays, since the driver has it mounted.
 	sys := filepath.Join(root, "sys")
 	testkit.Must(t, os.MkdirAll(sys, 0o755))
@@ -41,7 +41,8 @@ func (n *Node) SetMachine(t T, name string) simulate.Machine {
 	return machine
 }
 
-func (n *Node) forgetCards(t T) {
+// ForgetCards has the driver accept the loss of every card that the node no longer has.
+func (n *Node) ForgetCards(t T) {
 	t.Helper()
 	records, err := filepath.Glob(n.Path(n.lab.Options.KubeletDir) + "/plugins/*/cards/*/*.json")
 	testkit.Must(t, err)
