@@ -12,6 +12,10 @@ import (
 type Export struct {
 	// Paths are to be copied there, with their owners and extended attributes.
 	Paths []string
+	// Own is set for a node from ExportAnotherNode. It is a directory with the files that replace some of those in Paths.
+	Own string
+	// PodSubnet needs a route to that machine.
+	PodSubnet string
 	// Containerd and Kubelet are the commands to run there.
 	Containerd, Kubelet []string
 }
@@ -34,7 +38,22 @@ func (l *Lab) ExportNode(t T, address string, images ...Image) Export {
 	testkit.Must(t, err)
 	return Export{
 		Paths:      append(kubeletFiles, "/var/lib/containerd", ContainerdConfig, cniConfigDir, certFile, keyFile),
+		PodSubnet:  l.first.podSubnet(),
 		Containerd: l.first.Containerd.command,
 		Kubelet:    kubelet,
 	}
+}
+
+// ExportAnotherNode sets up one more node beside the first, which ExportNode has returned. Nodes then has it too.
+func (l *Lab) ExportAnotherNode(t T, first Export, name, address string) Export {
+	t.Helper()
+	n := &Node{Name: name, Address: address, lab: l, number: len(l.Nodes()), root: filepath.Join(nodesDir, name)}
+	n.writeKubeconfig(t)
+	n.writeConfig(t, "cni.conflist", cniConfigDir+"/lab.conflist")
+	export := first
+	export.Own, export.PodSubnet, export.Kubelet = n.root, n.podSubnet(), n.configureKubelet(t, address)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.nodes = append(l.nodes, n)
+	return export
 }

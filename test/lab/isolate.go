@@ -61,7 +61,7 @@ func Isolate(ctx context.Context, kit Kit, args []string, stdout, stderr io.Writ
 	}
 	cmd := asRoot(ctx, append([]string{
 		stageVariable + "=supervisor", kitVariable + "=" + string(encoded),
-		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "CI=" + os.Getenv("CI"), self,
+		"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "CI=" + os.Getenv("CI"), "FULL=" + os.Getenv("FULL"), self,
 	}, args...))
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	// The supervisor ends the lab when this pipe closes, which it also does if this process is killed.

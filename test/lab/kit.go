@@ -35,12 +35,11 @@ func (k Kit) dirs() []string {
 // Prepare builds or finds whatever a lab with these options needs.
 func Prepare(ctx context.Context, opts Options) (Kit, error) {
 	opts = opts.withDefaults()
-	repo, err := Repository()
+	kit, err := PrepareWithoutCluster(ctx)
 	if err != nil {
 		return Kit{}, err
 	}
-	bin := filepath.Join(repo, "bin", "lab")
-	kit := Kit{Repository: repo, HostDirs: opts.HostDirs, Fabricwire: filepath.Join(bin, "fabricwire"), Probe: filepath.Join(bin, "probe")}
+	kit.HostDirs = opts.HostDirs
 	tools, packages := []string{"kubernetes-" + opts.Kubernetes, "etcd", "helm"}, []string{"iproute2"}
 	if !opts.ControlPlaneOnly {
 		tools, packages = append(tools, "containerd-"+opts.Containerd, "runc"), append(packages, "busybox-static")
@@ -60,10 +59,21 @@ func Prepare(ctx context.Context, opts Options) (Kit, error) {
 		kit.Path = append(kit.Path, dir)
 	}
 	if opts.PastRelease != (PastRelease{}) {
-		if kit.PastRelease, err = opts.PastRelease.build(ctx, repo); err != nil {
+		if kit.PastRelease, err = opts.PastRelease.build(ctx, kit.Repository); err != nil {
 			return Kit{}, err
 		}
 	}
+	return kit, nil
+}
+
+// PrepareWithoutCluster builds only the checkout's own programs, which is enough for Isolate.
+func PrepareWithoutCluster(ctx context.Context) (Kit, error) {
+	repo, err := Repository()
+	if err != nil {
+		return Kit{}, err
+	}
+	bin := filepath.Join(repo, "bin", "lab")
+	kit := Kit{Repository: repo, Fabricwire: filepath.Join(bin, "fabricwire"), Probe: filepath.Join(bin, "probe")}
 	// Labs that start together write the same files.
 	_, unlock, err := lockCache("fabricwire")
 	if err != nil {

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bufio"
+	"context"
 	"flag"
 	"fmt"
 	"io"
@@ -36,14 +37,21 @@ func KubernetesFlag() func(T) Options {
 // lab, so body sees the node's files and processes. Call it first in the test.
 func Run(t *testing.T, opts Options, body func(t *testing.T, l *Lab)) {
 	t.Helper()
+	prepare := func(ctx context.Context) (Kit, error) { return Prepare(ctx, opts) }
+	Enter(t, prepare, func(t *testing.T, kit Kit) { body(t, Start(t, kit, opts)) })
+}
+
+// Enter is Run for a test that starts what it needs by itself. It calls prepare on the host, and body in the lab's namespaces.
+func Enter(t *testing.T, prepare func(context.Context) (Kit, error), body func(t *testing.T, kit Kit)) {
+	t.Helper()
 	if kit, ok := Inside(); ok {
-		body(t, Start(t, kit, opts))
+		body(t, kit)
 		return
 	}
 	if testing.Short() {
 		t.Skip("starts a cluster")
 	}
-	kit, err := Prepare(t.Context(), opts)
+	kit, err := prepare(t.Context())
 	testkit.Must(t, err)
 
 	args := []string{"-test.run=" + innerPattern(t.Name(), flag.Lookup("test.run").Value.String()), fmt.Sprint("-test.v=", testing.Verbose())}

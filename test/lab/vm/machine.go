@@ -10,77 +10,75 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
+	"github.com/fabricwire/fabricwire/test/lab/efacard"
 )
 
-// The guest's only link is a tap device in the lab's network namespace.
-const (
-	tapName      = "vm0"
-	hostAddress  = "198.51.100.1"
-	guestAddress = "198.51.100.2"
-	shellAddress = guestAddress + ":2000"
-	podNetwork   = "10.244.0.0/24"
-
-	bootTimeout = 5 * time.Minute
-)
+const bootTimeout = 5 * time.Minute
 
 // Machine is a running QEMU guest.
 type Machine struct {
+	// Name is its host name, and that of its node.
+	Name string
+	// EFAs are its emulated cards, if it has any. The driver names them efa_0, efa_1 and so on when it is first loaded.
+	EFAs []*EFA
+
+	link    link
 	console string
 	qemu    *exec.Cmd
+	cards   *efacard.Guest
 	exited  chan struct{}
 }
 
-// boot makes a disk from root and starts a guest on it, keeping its files in dir.
-func boot(ctx context.Context, dir, kernelDir string, root *tree) (*Machine, error) {
-	disk := filepath.Join(dir, "disk")
-	// The lab's own /dev has no tun device.
-	if err := errors.Join(os.MkdirAll("/dev/net", 0o755), unix.Mknod("/dev/net/tun", unix.S_IFCHR|0o600, int(unix.Mkdev(10, 200)))); err != nil {
-		return nil, fmt.Errorf("create /dev/net/tun: %w", err)
-	}
-	for _, command := range [][]string{
-		{"mke2fs", "-q", "-t", "ext4", "-O", "^metadata_csum", "-E", "nodiscard,lazy_journal_init=1", "-d", root.dir, disk, "4G"},
-		{"ip", "tuntap", "add", tapName, "mode", "tap"},
-		{"ip", "addr", "add", hostAddress + "/24", "dev", tapName},
-		{"ip", "link", "set", tapName, "up"},
-		{"ip", "route", "add", podNetwork, "via", guestAddress},
-	} {
-		if _, err := run(ctx, "", command[0], command[1:]...); err != nil {
-			return nil, err
-		}
-	}
-
-	m := &Machine{console: filepath.Join(dir, "console.log"), exited: make(chan struct{})}
+// boot starts a guest from the disk, which it leaves unchanged, and stops it when t ends. It does not wait for the guest.
+func (d *disk) boot(t lab.T, link link, fabric *efacard.Fabric, cards int) *Machine {
+	t.Helper()
+	testkit.Must(t, link.create(t.Context()))
+	m := &Machine{Name: link.name(), link: link, console: filepath.Join(d.dir, link.name()+".log"), exited: make(chan struct{})}
 	console, err := os.Create(m.console)
-	if err != nil {
-		return nil, err
-	}
+	testkit.Must(t, err)
 	defer func() { _ = console.Close() }()
 	// Emulation works everywhere; KVM inside another virtual machine often hangs.
 	// Emulated vector instructions are slower than the scalar code that they
 	// replace, hence an old processor model. A second processor would spin on locks
 	// whenever the host is busy, and coarse timers spare Go programs most wake-ups.
-	m.qemu = exec.CommandContext(context.WithoutCancel(ctx), "qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
-		"-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "3072",
-		"-kernel", filepath.Join(kernelDir, "vmlinuz"), "-initrd", filepath.Join(kernelDir, "initramfs"),
+	m.qemu = exec.CommandContext(context.WithoutCancel(t.Context()), "qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
+		"-machine", "q35", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1",
+		"-kernel", filepath.Join(d.kernel, "vmlinuz"), "-initrd", filepath.Join(d.kernel, "initramfs"),
 		"-append", "console=ttyS0 quiet mitigations=off init_on_alloc=0 tsc=reliable no_timer_check cryptomgr.notests "+
-			"highres=off norandmaps lsm=selinux systemd.unit=multi-user.target systemd.hostname="+lab.NodeName,
-		"-drive", "if=virtio,format=raw,cache=unsafe,file="+disk,
-		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+tapName, "-device", "virtio-net-pci,netdev=lab,romfile=",
+			"highres=off norandmaps lsm=selinux systemd.unit=multi-user.target systemd.hostname="+m.Name+" own_files="+link.ownFiles(),
+		"-drive", "if=none,id=disk,format=raw,cache=unsafe,snapshot=on,file="+d.image(), "-device", "virtio-blk-pci,drive=disk",
+		"-netdev", "tap,id=lab,script=no,downscript=no,ifname="+link.tap(), "-device", "virtio-net-pci,netdev=lab,romfile=",
 	)
 	m.qemu.Stdout, m.qemu.Stderr = console, console
-	if err := m.qemu.Start(); err != nil {
-		return nil, err
+	if cards == 0 {
+		m.qemu.Args = append(m.qemu.Args, "-m", "3072")
+	} else {
+		m.cards, err = fabric.Attach(m.qemu, cards)
+		testkit.Must(t, err)
+		t.Cleanup(m.cards.Close)
+		for _, card := range m.cards.Cards {
+			m.EFAs = append(m.EFAs, &EFA{Card: card, machine: m})
+		}
 	}
+	testkit.Must(t, m.qemu.Start())
 	go func() {
 		_ = m.qemu.Wait() // QEMU's own errors are in the console log
 		close(m.exited)
 	}()
-	return m, nil
+	t.Cleanup(func() {
+		if t.Failed() {
+			m.logState(t)
+		}
+		m.Stop()
+	})
+	return m
 }
 
 // Stop ends the guest.
@@ -89,10 +87,68 @@ func (m *Machine) Stop() {
 	<-m.exited
 }
 
+// Pause stops the guest until resume is called or t ends. Its clocks then jump forward, and its cards have sent no keep-alives.
+func (m *Machine) Pause(t lab.T) (resume func()) {
+	t.Helper()
+	set := func(paused bool, signal os.Signal) {
+		testkit.Must(t, m.qemu.Process.Signal(signal))
+		if m.cards != nil {
+			m.cards.SetPaused(paused)
+		}
+	}
+	set(true, unix.SIGSTOP)
+	resume = sync.OnceFunc(func() { set(false, unix.SIGCONT) })
+	t.Cleanup(resume)
+	return resume
+}
+
+// Shell is Run for a script that must succeed within the lab's time-out.
+func (m *Machine) Shell(t lab.T, script string) string {
+	t.Helper()
+	out, err := m.Try(t, script)
+	testkit.Must(t, err)
+	return out
+}
+
+// Try is Run within the lab's time-out.
+func (m *Machine) Try(t lab.T, script string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), Options.Timeout)
+	defer cancel()
+	return m.Run(ctx, script)
+}
+
+// Copy puts the contents of one of the host's directories into a directory of the guest, which it creates.
+func (m *Machine) Copy(t lab.T, from, to string) {
+	t.Helper()
+	archive, err := run(t.Context(), from, "tar", "--create", ".")
+	testkit.Must(t, err)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", m.link.host()+":0")
+	testkit.Must(t, err)
+	defer func() { _ = listener.Close() }()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_, _ = io.WriteString(conn, archive) // tar fails on a short archive.
+			_ = conn.Close()
+		}
+	}()
+	m.Shell(t, fmt.Sprintf("mkdir -p '%s'; nc %s %d -e tar -xf - -C '%[1]s'", to, m.link.host(), listener.Addr().(*net.TCPAddr).Port))
+}
+
+func (m *Machine) logState(t lab.T) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	out, err := m.Run(ctx, "dmesg | tail -n 20; journalctl -n 20; tail -n 15 /var/log/*.log /var/log/pods/fabricwire_*/*/*.log | cut -c -400")
+	if err != nil {
+		console, _ := os.ReadFile(m.console)
+		out = fmt.Sprintf("%v\nits console:\n%s", err, console)
+	}
+	t.Logf("the guest %s:\n%s", m.Name, out)
+}
+
 // Run runs a shell script as root in the guest, under set -e, and returns its
 // standard output and error together.
 func (m *Machine) Run(ctx context.Context, script string) (string, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", shellAddress)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", m.link.guest()+":2000")
 	if err != nil {
 		return "", fmt.Errorf("reach the guest's shell: %w", err)
 	}

@@ -38,7 +38,6 @@ func installSystem(ctx context.Context, root *tree, kernelDir string) {
 		return os.CopyFS(path, files)
 	})
 	root.copyFS("/", os.DirFS(filepath.Join(kernelDir, "root")))
-	root.write("/etc/lab/addresses", fmt.Sprintf("HOST=%s\nGUEST=%s\n", hostAddress, guestAddress), 0o644)
 
 	programs := []string{
 		"/lib/systemd/systemd", "/lib/systemd/systemd-journald", "systemctl", "journalctl",

@@ -11,7 +11,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/fabricwire/fabricwire/test/lab"
 )
+
+const libDir = "/usr/lib/x86_64-linux-gnu"
 
 // tree assembles a root file system in a directory. After the first failure,
 // which it keeps in err, it does nothing.
@@ -115,6 +119,21 @@ func (t *tree) installBusybox(ctx context.Context) {
 			}
 		}
 		return nil
+	})
+}
+
+// image returns the tree as an image that runs as uid 1234.
+func (t *tree) image(name string) (lab.Image, error) {
+	image := lab.Image{Names: []string{name}, User: "1234:1234", Files: map[string]lab.File{}}
+	if t.err != nil {
+		return image, t.err
+	}
+	return image, filepath.WalkDir(t.dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			link, _ := os.Readlink(path)
+			image.Files[strings.TrimPrefix(path, t.dir)] = lab.File{Source: path, Link: link}
+		}
+		return err
 	})
 }
 

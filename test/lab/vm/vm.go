@@ -1,6 +1,23 @@
-// Package vm runs the lab's node in QEMU, on Debian's kernel with soft-RoCE, systemd
-// and an enforcing SELinux policy. The control plane runs natively, in the lab's
+// Package vm runs the lab's nodes in QEMU, on Debian's kernel with soft-RoCE or emulated EFA cards,
+// systemd and an enforcing SELinux policy. The control plane runs natively, in the lab's
 // namespaces, since emulation makes everything about ten times slower.
+//
+// Start gives a lab one node for soft-RoCE, and StartEFACluster two with EFAs.
+//
+// RunEFAGuest is the cheap way to the real efa driver: one guest and no Kubernetes. A test runs scripts in it as root,
+// runs Containers, and injects the faults of package efacard:
+//
+//	vm.RunEFAGuest(t, vm.EFAOptions{Libfabric2: true}, func(t *testing.T, m *vm.Machine) {
+//		server := vm.Container{Stack: vm.Libfabric2, Nodes: []string{"uverbs0"}}
+//		client := vm.Container{Stack: vm.Libfabric2, Nodes: []string{"uverbs1"}, Memlock: 8 << 20}
+//		m.Shell(t, "echo 64 > /proc/sys/vm/nr_hugepages")
+//		m.EFAs[1].Drop(efacard.WithErrors)
+//		checked := m.In(t, client, "fabricwire check")
+//		_, pinged := m.PingPong(t, server, client, vm.FabricPingPong)
+//		if (checked.Status == 0) != (pinged.Status == 0) { … }
+//	})
+//
+// For soft-RoCE beside the EFAs, run LoadModules and a Card's Add. Copy brings files from the host.
 package vm
 
 import (
@@ -29,6 +46,9 @@ var Options = lab.Options{
 // Values are chart values that keep probes from using up the emulated processor.
 const Values = "node: {readinessProbe: {periodSeconds: 5}, livenessProbe: {periodSeconds: 120}}"
 
+// DefaultValues are the chart's own, with its controller, but for the periods of Values.
+const DefaultValues = Values + "\ncontroller: {enabled: true}"
+
 var debianPackages = []string{
 	"qemu-system-x86", "busybox-static", "e2fsprogs", "kmod", "xz-utils", "systemd", "secilc", "iproute2", "mount",
 	"ibverbs-utils", "ibverbs-providers", "rdmacm-utils", "perftest", "libfabric-bin", "podman", "crun",
@@ -47,14 +67,23 @@ func Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return linkCached(kernelLink, kernel)
+}
+
+// linkCached links a cached directory into the checkout. Inside the lab, apt's lists are hidden and HOME is another,
+// so that is the way to find it.
+func linkCached(name, dir string) error {
 	repository, err := lab.Repository()
 	if err != nil {
 		return err
 	}
-	// Inside the lab, apt's lists are hidden and HOME is another, so the way there is a link.
-	link := &tree{dir: repository}
-	link.create(kernelLink, func(path string) error { return errors.Join(os.RemoveAll(path), os.Symlink(kernel, path)) })
-	return link.err
+	links := &tree{dir: repository}
+	links.create(name, func(path string) error {
+		// Another lab may be following the link.
+		fresh := fmt.Sprint(path, ".", os.Getpid())
+		return errors.Join(os.Symlink(dir, fresh), os.Rename(fresh, path))
+	})
+	return links.err
 }
 
 const (
@@ -64,7 +93,7 @@ const (
 	kernelLink = "bin/lab/kernel"
 )
 
-// Node is the lab's node, in a virtual machine.
+// Node is one of the lab's nodes, in a virtual machine.
 type Node struct {
 	*Machine
 	lab *lab.Lab
@@ -74,47 +103,32 @@ type Node struct {
 // is ready. No RDMA module is loaded yet.
 func Start(t lab.T, l *lab.Lab) *Node {
 	t.Helper()
-	ctx, dir := t.Context(), filepath.Join(os.TempDir(), "vm")
-	kernel := filepath.Join(l.Kit.Repository, kernelLink)
-	root := &tree{dir: filepath.Join(dir, "root")}
-	installSystem(ctx, root, kernel)
-	installCheckout(root, l.Kit)
-
-	image, err := verbsImage(ctx, filepath.Join(dir, "image"))
+	d := newDisk(t, l.Kit, 1)
+	image, err := verbsImage(t.Context(), filepath.Join(d.dir, "image"))
 	testkit.Must(t, err)
 	archive, err := image.Archive()
 	testkit.Must(t, err)
-	root.write(ImageArchive, string(archive), 0o644)
-	installKubernetes(ctx, root, l.Kit, l.ExportNode(t, guestAddress, image))
-	testkit.Must(t, root.err)
-
-	machine, err := boot(ctx, dir, kernel, root)
-	testkit.Must(t, errors.Join(err, os.RemoveAll(root.dir)))
-	n := &Node{Machine: machine, lab: l}
-	t.Cleanup(func() {
-		if t.Failed() {
-			n.logState(t)
-		}
-		n.Stop()
-	})
-	testkit.Must(t, n.awaitBoot(ctx, ""))
-	n.awaitKubelet(t)
-	return n
+	d.root.write(ImageArchive, string(archive), 0o644)
+	return startNodes(t, l, d, 0, image)[0]
 }
 
-// Shell is Run for a script that must succeed within the lab's time-out.
-func (n *Node) Shell(t lab.T, script string) string {
+// startNodes adds Kubernetes and the images to a disk, boots each of its guests with that many cards, and waits for their nodes.
+func startNodes(t lab.T, l *lab.Lab, d *disk, cards int, images ...lab.Image) (nodes []*Node) {
 	t.Helper()
-	out, err := n.Try(t, script)
-	testkit.Must(t, err)
-	return out
-}
-
-// Try is Run within the lab's time-out.
-func (n *Node) Try(t lab.T, script string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), n.lab.Options.Timeout)
-	defer cancel()
-	return n.Run(ctx, script)
+	ctx := t.Context()
+	exports := []lab.Export{l.ExportNode(t, link(0).guest(), images...)}
+	for link := link(1); link < d.guests; link++ {
+		exports = append(exports, l.ExportAnotherNode(t, exports[0], link.name(), link.guest()))
+	}
+	installKubernetes(ctx, d.root, l.Kit, exports)
+	for i, m := range d.start(t, cards) {
+		l.Command(t, "ip", "route", "add", exports[i].PodSubnet, "via", m.link.guest())
+		nodes = append(nodes, &Node{Machine: m, lab: l})
+	}
+	for _, n := range nodes {
+		n.awaitKubelet(t)
+	}
+	return nodes
 }
 
 // Reboot resets the guest without stopping anything first, runs script early in
@@ -129,8 +143,8 @@ func (n *Node) Reboot(t lab.T, script string) {
 func (n *Node) awaitKubelet(t lab.T) {
 	t.Helper()
 	bootID := n.Shell(t, readBootID)
-	n.lab.WaitFor(t, "the node to be ready", func() error {
-		node, err := n.lab.Client.CoreV1().Nodes().Get(t.Context(), lab.NodeName, metav1.GetOptions{})
+	n.lab.WaitFor(t, n.Name+" to be ready", func() error {
+		node, err := n.lab.Client.CoreV1().Nodes().Get(t.Context(), n.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -143,24 +157,13 @@ func (n *Node) awaitKubelet(t lab.T) {
 	})
 }
 
-func (n *Node) logState(t lab.T) {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	out, err := n.Run(ctx, "dmesg | tail -n 20; journalctl -n 20; tail -n 15 /var/log/*.log /var/log/pods/fabricwire_*/*/*.log | cut -c -400")
-	if err != nil {
-		console, _ := os.ReadFile(n.console)
-		out = fmt.Sprintf("%v\nits console:\n%s", err, console)
-	}
-	t.Logf("the guest:\n%s", out)
-}
-
-// installKubernetes copies the node that the lab has set up, and makes services of its programs.
-func installKubernetes(ctx context.Context, root *tree, kit lab.Kit, node lab.Export) {
+// installKubernetes copies the nodes that the lab has set up, one for each guest, and makes services of their programs.
+func installKubernetes(ctx context.Context, root *tree, kit lab.Kit, nodes []lab.Export) {
 	root.install(ctx, "containerd", "containerd-shim-runc-v2", "runc", "kubelet")
 	root.copyFS(kit.CNI, os.DirFS(kit.CNI))
 	root.create("/", func(dir string) error {
 		// Unlike os.CopyFS, this keeps owners and the driver's file capability.
-		_, err := run(ctx, "/", "cp", append(append([]string{"--archive", "--parents"}, node.Paths...), dir)...)
+		_, err := run(ctx, "/", "cp", append(append([]string{"--archive", "--parents"}, nodes[0].Paths...), dir)...)
 		return err
 	})
 	root.create(lab.ContainerdConfig, func(path string) error {
@@ -168,11 +171,18 @@ func installKubernetes(ctx context.Context, root *tree, kit lab.Kit, node lab.Ex
 		const table = "[plugins.\"io.containerd.cri.v1.runtime\"]\n"
 		return errors.Join(err, os.WriteFile(path, []byte(strings.Replace(string(config), table, table+"enable_selinux = true\n", 1)), 0o644))
 	})
-	for _, command := range [][]string{node.Containerd, append(node.Kubelet, "--housekeeping-interval=1h", "--v=0")} {
-		name := command[0]
-		root.write("/etc/systemd/system/"+name+".service", fmt.Sprintf(serviceUnit, strings.Join(command, " "), name), 0o644)
-		root.enable(name + ".service")
+	for i, node := range nodes {
+		own := link(i).ownFiles()
+		if node.Own != "" {
+			root.copyFS(own, os.DirFS(node.Own))
+		}
+		for _, command := range [][]string{node.Containerd, append(node.Kubelet, "--housekeeping-interval=1h", "--v=0")} {
+			name := command[0]
+			root.write(own+"/etc/systemd/system/"+name+".service", fmt.Sprintf(serviceUnit, strings.Join(command, " "), name), 0o644)
+		}
 	}
+	root.enable("containerd.service")
+	root.enable("kubelet.service")
 }
 
 const serviceUnit = `[Unit]

@@ -3,10 +3,7 @@ package vm
 import (
 	"context"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -77,7 +74,6 @@ func (n *Node) Exchange(t lab.T, server *corev1.Pod, serve string, client *corev
 
 // verbsImage assembles Image's files in dir.
 func verbsImage(ctx context.Context, dir string) (lab.Image, error) {
-	const libDir = "/usr/lib/x86_64-linux-gnu"
 	root := &tree{dir: dir}
 	providers, _ := filepath.Glob(libDir + "/libibverbs/librxe-*.so")
 	root.install(ctx, append(providers,
@@ -86,15 +82,5 @@ func verbsImage(ctx context.Context, dir string) (lab.Image, error) {
 	)...)
 	root.installBusybox(ctx)
 	root.write("/etc/libibverbs.d/rxe.driver", "driver rxe\n", 0o644)
-	image := lab.Image{Names: []string{Image}, User: "1234:1234", Files: map[string]lab.File{}}
-	if root.err != nil {
-		return image, root.err
-	}
-	return image, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			link, _ := os.Readlink(path)
-			image.Files[strings.TrimPrefix(path, dir)] = lab.File{Source: path, Link: link}
-		}
-		return err
-	})
+	return root.image(Image)
 }

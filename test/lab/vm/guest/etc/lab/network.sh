@@ -8,7 +8,7 @@ sysctl -q -w net.ipv4.ip_forward=1 net.ipv4.conf.all.accept_local=1 \
 	net.ipv4.conf.all.arp_ignore=1 net.ipv6.conf.default.accept_dad=0
 {
 	echo "link set lo up"
-	echo "addr add $GUEST/24 dev eth0"
+	echo "addr add $GUEST/30 dev eth0"
 	echo "link set eth0 up"
 	echo "route add default via $HOST"
 	echo "link add fabric up type bridge"
