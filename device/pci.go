@@ -102,20 +102,24 @@ func (h *Host) scanBus(s *Snapshot, seen map[string]bool) error {
 		// Sysfs does not show that an Ethernet function can do RoCE, so go by whether it once had a verbs device.
 		earlier, _ := h.served.Load(functionName(address))
 		kind, served := earlier.(Type)
-		switch amazon := pci.VendorID == amazonVendor; {
+		switch {
 		case served:
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, kind))
-		case amazon && strings.HasPrefix(pci.DeviceID, "0xefa"):
+		case pci.isEFA():
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, EFA))
 		case strings.HasPrefix(class, "0x0207"), strings.HasPrefix(class, "0x0c06"):
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, InfiniBand))
-		case amazon && neuronID.MatchString(pci.DeviceID):
+		case pci.VendorID == amazonVendor && neuronID.MatchString(pci.DeviceID):
 			s.Accelerators = append(s.Accelerators, Accelerator{Kind: NeuronAccelerator, PCI: pci})
 		case isGPU(class, pci.VendorID):
 			s.Accelerators = append(s.Accelerators, Accelerator{Kind: GPUAccelerator, PCI: pci})
 		}
 	}
 	return nil
+}
+
+func (p PCI) isEFA() bool {
+	return p.VendorID == amazonVendor && strings.HasPrefix(p.DeviceID, "0xefa")
 }
 
 // isGPU goes by vendor too, since every server has a VGA function for its console.

@@ -135,6 +135,10 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 	}
 	d.PCI = readPCI(fsys, function)
 	d.Name = functionName(d.Address)
+	// A card that is being unbound has lost its driver, but keeps its verbs device while any process has it open.
+	if d.isEFA() {
+		d.Type = EFA
+	}
 	if function != parent {
 		// The number in an auxiliary device's name changes; sfnum is the administrator's choice.
 		id := cmp.Or(hostfs.Optional(fsys, parent+"/sfnum"), path.Base(parent))

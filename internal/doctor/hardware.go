@@ -11,7 +11,6 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/host/instancetype"
-	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -83,7 +82,7 @@ func faultyDevices(s device.Snapshot) []finding.Finding {
 		reason string
 	}
 	var order []fault
-	names := map[fault][]string{}
+	names, addresses := map[fault][]string{}, map[fault]string{}
 	for _, d := range s.Skipped {
 		if !d.Faulty() {
 			continue
@@ -93,6 +92,7 @@ func faultyDevices(s device.Snapshot) []finding.Finding {
 			order = append(order, key)
 		}
 		names[key] = append(names[key], describe(d.Address, d.IBName))
+		addresses[key] = d.Address
 	}
 	var findings []finding.Finding
 	for _, key := range order {
@@ -101,12 +101,13 @@ func faultyDevices(s device.Snapshot) []finding.Finding {
 			noun = "EFA"
 		}
 		message := fmt.Sprintf("%s %s is unusable: %s", noun, list, key.reason)
+		address := addresses[key]
 		if n := len(names[key]); n > 1 {
 			message = fmt.Sprintf("%s are unusable, each because %s (%s)", text.Count(n, noun), key.reason, list)
+			address = ""
 		}
-		findings = append(findings, finding.Finding{
-			Code: string(key.code), Severity: finding.Error, Message: message, Fix: deviceFix(key.code, key.efa),
-		})
+		fix := AtAddress(deviceFix(key.code, key.efa, key.reason), address)
+		findings = append(findings, finding.Finding{Code: string(key.code), Severity: finding.Error, Message: message, Fix: fix})
 	}
 	return findings
 }
@@ -116,25 +117,6 @@ func describe(address, ibName string) string {
 		return address + " (" + ibName + ")"
 	}
 	return cmp.Or(address, ibName)
-}
-
-func deviceFix(code device.SkipCode, efa bool) string {
-	switch {
-	case code == health.Unresponsive:
-		return UnresponsiveFix
-	case code == device.DriverNotBound && efa:
-		return "Run `modprobe efa` on the node. If the module is missing or too old for this card, install AWS's EFA driver; `dmesg | grep efa` shows a failed probe."
-	case code == device.DriverNotBound:
-		return "Load the card's driver on the node (`modprobe mlx5_ib` for ConnectX); `dmesg` shows a failed probe."
-	case code == device.UverbsMissing && efa:
-		return "Run `modprobe ib_uverbs` on the node; if it is loaded, `dmesg | grep efa` shows why the card did not register."
-	case code == device.UverbsMissing:
-		return "Load ib_uverbs and the card's verbs module on the node (`modprobe -a ib_uverbs mlx5_ib` for ConnectX)."
-	case code == device.NodeMissing, code == device.NodeMismatch:
-		return "Make the node again on the host with `mknod -m 666 /dev/infiniband/uverbsN c MAJOR MINOR`, " +
-			"taking the numbers from /sys/class/infiniband_verbs/uverbsN/dev, or reboot."
-	}
-	return "Look for the card's errors in `dmesg`; rebind its driver, or replace the node."
 }
 
 // portsDown is lenient when the node has all that is expected of it, because the

@@ -53,6 +53,7 @@ func hardwareFaults(state *State, host fs.FS) []finding.Finding {
 		// A device that the scan could not read is among the faults already.
 		skipped := slices.ContainsFunc(state.scanned.Skipped, func(s device.Skipped) bool { return s.Name == d.Name })
 		if fix, found := healthFixes[d.Code]; found && !skipped {
+			fix = doctor.AtAddress(fix, d.Address)
 			faults = append(faults, finding.New(finding.Error, d.Code, "%s is unhealthy: %s", d.Name, d.Reason).WithFix(fix))
 		}
 	}
