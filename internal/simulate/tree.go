@@ -91,7 +91,7 @@ func (t tree) verbs(nic NIC) {
 	dir, efa := nic.SysPath(), nic.Driver == "efa"
 	t.link("sys/class/infiniband/"+nic.IBName, dir)
 	t.file(dir+"/fw_ver", nic.Firmware)
-	t.file(dir+"/node_guid", "0000:0000:0000:0000")
+	t.file(dir+"/node_guid", nic.guid(1))
 	t.file(dir+"/node_type", "1: CA")
 	if nic.Address == "" {
 		t.file(dir+"/parent", nic.Ports[0].Netdev)
@@ -100,11 +100,14 @@ func (t tree) verbs(nic NIC) {
 	}
 	if efa {
 		t.file(dir+"/node_type", "7: unspecified")
-		t.counters(dir+"/hw_counters", "submitted_cmds completed_cmds cmds_err no_completion_cmds keep_alive_rcvd reg_mr_err lifespan")
+		t.efaCounters(dir, efaDeviceCounters)
 	}
 	uverbs := t.classDevice(nic.parentDir(), "infiniband_verbs", fmt.Sprintf("uverbs%d", nic.Verbs), uverbsNumbers(nic.Verbs), 0o666)
 	t.file(uverbs+"/ibdev", nic.IBName)
 	t.file(uverbs+"/abi_version", "1")
+	if nic.Address != "" {
+		t.link(uverbs+"/device", nic.dir())
+	}
 	for i, port := range nic.Ports {
 		t.port(nic, i+1, port)
 		if efa {
@@ -125,7 +128,7 @@ func (t tree) port(nic NIC, number int, port Port) {
 	t.file(dir+"/phys_state", "5: LinkUp")
 	t.file(dir+"/link_layer", port.LinkLayer)
 	t.file(dir+"/rate", port.Rate)
-	t.file(dir+"/gids/0", fmt.Sprintf("fe80:0000:0000:0000:0000:0000:%04x:%04x", nic.Verbs+1, number))
+	t.file(dir+"/gids/0", "fe80:0000:0000:0000:"+nic.guid(number))
 	if port.Netdev != "" && nic.Address != "" {
 		t.dir(nic.dir() + "/net/" + port.Netdev)
 	}
@@ -134,10 +137,28 @@ func (t tree) port(nic NIC, number int, port Port) {
 		t.file(dir+"/gid_attrs/types/0", "RoCE v2")
 	}
 	if nic.Driver == "efa" {
-		t.counters(dir+"/hw_counters", "tx_bytes tx_pkts rx_bytes rx_pkts rx_drops send_bytes recv_bytes rdma_read_bytes rdma_write_bytes lifespan")
+		t.file(dir+"/gid_attrs/types/0", "IB/RoCE v1")
+		t.efaCounters(dir, efaPortCounters)
 	} else {
 		t.counters(dir+"/counters", "port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets port_rcv_errors link_downed")
 	}
+}
+
+func (n NIC) guid(port int) string { return fmt.Sprintf("0000:0000:%04x:%04x", n.Verbs+1, port) }
+
+// These are the counters of Linux 6.12's efa driver. It has none for retransmissions or unresponsive peers.
+const (
+	efaDeviceCounters = `submitted_cmds completed_cmds cmds_err no_completion_cmds keep_alive_rcvd
+		alloc_pd_err alloc_ucontext_err create_ah_err create_cq_err create_qp_err mmap_err reg_mr_err`
+	efaPortCounters = `tx_bytes tx_pkts rx_bytes rx_pkts rx_drops send_bytes send_wrs recv_bytes recv_wrs
+		rdma_read_bytes rdma_read_wrs rdma_read_wr_err rdma_read_resp_bytes
+		rdma_write_bytes rdma_write_wrs rdma_write_wr_err rdma_write_recv_bytes`
+)
+
+func (t tree) efaCounters(dir, names string) {
+	t.counters(dir+"/hw_counters", names)
+	// This is no counter, but the milliseconds for which the kernel keeps their values.
+	t.file(dir+"/hw_counters/lifespan", "12")
 }
 
 func (t tree) counters(dir, names string) {
