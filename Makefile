@@ -16,7 +16,7 @@ LABS ?= 3
 BUILD := go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
 
-.PHONY: fuzz help build cross dist push image repository demo demo-rdma test test-full test-unit test-lab test-oldest scale soak bench tools lint generate clean
+.PHONY: fuzz help build cross dist push image repository demo demo-rdma demo-efa test test-full test-unit test-lab test-oldest scale soak bench tools lint generate clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -59,6 +59,10 @@ demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual m
 	@go -C test build -o ../bin/demo-rdma ./cmd/demo
 	@bin/demo-rdma -rdma $(if $(filter-out 0,$(KEEP)),-keep)
 
+demo-efa: ## Run an MPI job between two virtual nodes, over the real efa driver on emulated cards; KEEP=1 as above
+	@go -C test build -o ../bin/demo-efa ./cmd/demo
+	@bin/demo-efa -efa $(if $(filter-out 0,$(KEEP)),-keep)
+
 test: lint test-unit test-lab ## Run every test
 
 test-full: export FULL := 1
@@ -76,7 +80,7 @@ tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some, FULL=1 widens them
-	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./upgrade ./limits ./...
+	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./efa ./upgrade ./limits ./...
 
 test-oldest: tools ## Run the tests of limits and upgrades on Kubernetes 1.34
 	go -C test test -p $(LABS) -count=1 -timeout 80m ./upgrade ./limits -kubernetes 1.34

@@ -19,6 +19,7 @@ type Status struct {
 // NodeStatus is one node's row.
 type NodeStatus struct {
 	Name, State, Cause string
+	Fix                string
 	Published, Healthy int
 }
 

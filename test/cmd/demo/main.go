@@ -1,5 +1,6 @@
 // Command demo starts the lab, installs the chart, and shows a restricted pod getting its EFAs.
 // With -rdma, it shows two such pods exchanging data over soft-RoCE in a virtual machine.
+// With -efa, it shows an MPI job between two such machines, on emulated EFA cards.
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -19,15 +21,19 @@ import (
 func main() {
 	keep := flag.Bool("keep", false, "keep the cluster up for kubectl until interrupted")
 	rdma := flag.Bool("rdma", false, "run real RDMA traffic in a virtual machine")
+	efa := flag.Bool("efa", false, "run MPI between two virtual machines with emulated EFA cards")
 	flag.Parse()
 	log.SetFlags(0)
 	if kit, ok := lab.Inside(); ok {
 		t := &terminal{}
 		dir := flag.Arg(0)
 		var l *lab.Lab
-		if *rdma {
+		switch {
+		case *efa:
+			l = efaTour(t, kit)
+		case *rdma:
 			l = rdmaTour(t, kit)
-		} else {
+		default:
 			l = tour(t, kit, dir != "")
 		}
 		if dir != "" {
@@ -35,12 +41,12 @@ func main() {
 		}
 		return
 	}
-	if err := run(*keep, *rdma); err != nil {
+	if err := run(*keep, *rdma, *efa); err != nil {
 		log.Fatalf("demo: %v", err)
 	}
 }
 
-func run(keep, rdma bool) error {
+func run(keep, rdma, efa bool) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	step("Building what is missing. The first run compiles Kubernetes and containerd, which takes minutes.")
@@ -49,11 +55,14 @@ func run(keep, rdma bool) error {
 		return err
 	}
 	var args []string
-	if rdma {
-		if err := vm.Prepare(ctx); err != nil {
-			return err
-		}
-		args = append(args, "-rdma")
+	switch {
+	case efa:
+		args, err = []string{"-efa"}, vm.PrepareEFA(ctx, efaOptions)
+	case rdma:
+		args, err = []string{"-rdma"}, vm.Prepare(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	if keep {
 		dir, err := os.MkdirTemp("/tmp", "fabricwire-demo-")
@@ -74,6 +83,8 @@ func run(keep, rdma bool) error {
 }
 
 func step(format string, args ...any) { fmt.Printf("\n==> "+format+"\n", args...) }
+
+func show(command, output string) { fmt.Printf("$ %s\n%s\n", command, strings.TrimRight(output, "\n")) }
 
 // terminal is the lab.T of a program. Its clean-ups run only on a failure, for the logs that they print.
 type terminal struct {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,7 +13,6 @@ func rdmaTour(t *terminal, kit lab.Kit) *lab.Lab {
 	step("Booting Debian's kernel in QEMU as a Kubernetes node. It is emulated, so allow a few minutes in all")
 	l := lab.Start(t, kit, vm.Options)
 	node := vm.Start(t, l)
-	show := func(command, output string) { fmt.Printf("$ %s\n%s\n", command, strings.TrimRight(output, "\n")) }
 
 	step("Creating two soft-RoCE devices, and installing the chart")
 	node.Shell(t, vm.LoadModules+"\n"+vm.Card(0).Add("rxe0")+vm.Card(1).Add("rxe1"))
