@@ -30,9 +30,12 @@ func (l Libfabric) HasHugePageSwitch() bool { return l.has(textHugePageSwitch) }
 
 // HugePagesOff reports whether the job's settings make libfabric do without huge pages.
 func (j Job) HugePagesOff() bool {
-	return j.Libfabric.HasHugePageSwitch() && j.Settings["FI_EFA_USE_HUGE_PAGE"].is(false) ||
+	return j.Libfabric.HasHugePageSwitch() && j.DeclinesHugePages() ||
 		j.asksForForkSupport() && j.Container != nil && !j.Container.CopiesOnFork
 }
+
+// DeclinesHugePages reports whether the job asks to do without huge pages, which an old libfabric does not hear.
+func (j Job) DeclinesHugePages() bool { return j.Settings["FI_EFA_USE_HUGE_PAGE"].is(false) }
 
 func (j Job) asksForForkSupport() bool {
 	_, rdmav := j.Settings["RDMAV_FORK_SAFE"]

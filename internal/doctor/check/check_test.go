@@ -176,6 +176,7 @@ var cases = append([]testCase{
 	{"none, and the node's are promised", "", changes{hugeLimit("max", 0), with(hugePageDir+"resv_hugepages", "95")}, []string{"warning huge-pages-unavailable"}},
 	{"none for an init container", "", changes{hugeLimit("max", 0), without("usr")}, []string{"warning huge-pages-unavailable: SIGBUS"}},
 	{"a switch that an old libfabric lacks", "", changes{hugeLimit("max", 0), installed(libDir, oldLibfabric), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, []string{"error huge-pages-unavailable: and card."}},
+	{"and no page is free for it", "", changes{with(freePages, "0"), installed(libDir, oldLibfabric), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, nil},
 	{"fork support", "", changes{hugeLimit("max", 0), withEnv("FI_EFA_FORK_SAFE", "1"), with("proc/sys/kernel/osrelease", "6.1.0-9")}, []string{"error huge-pages-unavailable"}},
 	{"fork support on an old kernel", "", changes{hugeLimit("max", 0), withEnv("FI_EFA_FORK_SAFE", "1"), with("proc/sys/kernel/osrelease", "5.10.2")}, nil},
 	{"huge pages all taken", "", changes{with(freePages, "0")}, []string{"warning huge-pages-unavailable: vm.nr_hugepages"}},

@@ -50,6 +50,8 @@ func (c *container) hugePages(job settings.Job) []finding.Finding {
 		if c.stack.efaProvider != nil {
 			f.Severity = finding.Error
 		}
+	case job.DeclinesHugePages():
+		return nil
 	case usable == 0:
 	case free == 0:
 		f.Message = "the node has no free 2 MiB huge pages, which libfabric wants for EFA's buffers"
