@@ -39,11 +39,14 @@ func (c cluster) run(t *testing.T) {
 	}
 	t.Run("MPI by claim", func(t *testing.T) { c.mpi(t, vm.Libfabric1, vm.ByClaim) })
 	t.Run("MPI by limit", func(t *testing.T) { c.mpi(t, vm.Libfabric1, vm.ByLimit) })
+	t.Run("a hung card", func(t *testing.T) { c.hungCard(t, c.nodes[0], c.nodes[0].EFAs[0]) })
 	if lab.Full() {
-		t.Run("MPI on libfabric 2, and with a node cut off", c.cutOff)
-		for _, stack := range []vm.Stack{vm.Libfabric1, vm.Libfabric2} {
+		for _, stack := range []vm.Stack{vm.Libfabric2, vm.Libfabric1} {
 			t.Run("the hardware check on "+string(stack), func(t *testing.T) { c.hardwareCheck(t, stack) })
 		}
+		t.Run("no false alarm", c.noFalseAlarm)
+		t.Run("a hung card on the node that was starved", func(t *testing.T) { c.hungCard(t, c.nodes[1], c.nodes[1].EFAs[0]) })
+		t.Run("MPI on libfabric 2, and with a node cut off", c.cutOff)
 	}
 }
 

@@ -25,6 +25,7 @@ func TestOneGuest(t *testing.T) {
 		t.Run("containers", g.containers)
 		t.Run("lost packets", g.loss)
 		t.Run("a slow card", g.slow)
+		t.Run("list with a hung card", g.listHung)
 		t.Run("advice", g.advice)
 	})
 }
