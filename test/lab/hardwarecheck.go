@@ -24,6 +24,8 @@ func (l *Lab) RunHardwareCheck(t T, image string, adapt *strings.Replacer) {
 	if len(steps) == 0 {
 		t.Fatalf("the page has no commands")
 	}
+	// After a failure, the pods would keep their cards from later tests.
+	t.Cleanup(func() { l.Kubectl(t, "delete", "--ignore-not-found", "statefulset/efa-check") })
 	shell := `cd "$1"; JOB_IMAGE=` + image + "; "
 	for _, step := range steps {
 		command, variable, want := step[1], step[2], step[3]
