@@ -17,7 +17,7 @@ type guest struct {
 
 // TestOneGuest shares a boot among its steps, each of which leaves the cards as it found them.
 func TestOneGuest(t *testing.T) {
-	opts := vm.EFAOptions{Libfabric2: lab.Full()}
+	opts := vm.EFAOptions{Libfabric2: lab.Full(), MPI: lab.Full()}
 	vm.RunEFAGuest(t, opts, func(t *testing.T, m *vm.Machine) {
 		g := guest{m, opts.Stacks()}
 		t.Run("the simulator has the real sysfs", g.sysfs)
@@ -26,6 +26,7 @@ func TestOneGuest(t *testing.T) {
 		t.Run("lost packets", g.loss)
 		t.Run("a slow card", g.slow)
 		t.Run("list with a hung card", g.listHung)
+		t.Run("check", g.check)
 		t.Run("advice", g.advice)
 	})
 }

@@ -20,6 +20,7 @@ type faults struct {
 	delay time.Duration
 	// busyUntil is when a slow card will have dealt with the packets so far.
 	busyUntil time.Time
+	noRDMA    bool
 }
 
 // Drop sets what happens to the card's packets, in both directions.
@@ -45,6 +46,12 @@ func (c *Card) Resume() {
 		c.hung = false
 		c.answerCommands()
 	})
+}
+
+// OfferRDMA sets whether the card says that it has RDMA read and write, which the first EFAs lack.
+// The driver asks only when it is bound.
+func (c *Card) OfferRDMA(offer bool) {
+	c.fabric.change(func() { c.noRDMA = !offer })
 }
 
 // KeepAliveEvery changes the period of the card's keep-alive events, which is 1 s at first. Zero stops them,

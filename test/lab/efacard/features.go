@@ -30,6 +30,10 @@ func (c *Card) feature(id byte) ([]byte, adminStatus) {
 	const allFeatures, pageSizes, eventGroups = 0xfe, 0xfffff000, 0x1e
 	switch id {
 	case featureDevice:
+		caps := uint32(capRNRRetry)
+		if !c.noRDMA {
+			caps |= capRead | capWrite
+		}
 		return pack(struct {
 			features, pageSizes         uint64
 			firmware, adminAPI, version uint32
@@ -37,7 +41,7 @@ func (c *Card) feature(id byte) ([]byte, adminStatus) {
 			physicalBits, virtualBits   uint8
 			caps, maxRDMA               uint32
 			guid                        [8]byte
-		}{allFeatures, pageSizes, 0, 1, 0, barDoorbells, 48, 57, capRead | capRNRRetry | capWrite, maxRDMA, [8]byte(c.gid[8:])}), adminOK
+		}{allFeatures, pageSizes, 0, 1, 0, barDoorbells, 48, 57, caps, maxRDMA, [8]byte(c.gid[8:])}), adminOK
 	case featureQueues:
 		return pack(struct {
 			qps, sendDepth, inline, recvDepth, cqs, cqDepth uint32
