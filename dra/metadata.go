@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	resourceapi "k8s.io/api/resource/v1"
@@ -124,15 +125,19 @@ func (l layout) metadataOf(g *grant.Grant, request string, host device.Snapshot)
 	return document
 }
 
-// encodeMetadata returns the document in each version, one to a line.
+// encodeMetadata returns the document in each version, one to a line. They are
+// encoded side by side, since that is the longest step in preparing a large claim.
 func encodeMetadata(document metadatav1beta1.DeviceMetadata, generation int64) []byte {
-	var file bytes.Buffer
 	document.Generation = generation
-	for _, version := range metadataVersions {
-		document.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
-		_ = json.NewEncoder(&file).Encode(document) // it holds only strings and numbers
+	lines := make([][]byte, len(metadataVersions))
+	var encoding sync.WaitGroup
+	for i, version := range metadataVersions {
+		versioned := document
+		versioned.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
+		encoding.Go(func() { lines[i], _ = json.Marshal(versioned) }) // it holds only strings and numbers
 	}
-	return file.Bytes()
+	encoding.Wait()
+	return bytes.Join(append(lines, nil), []byte("\n"))
 }
 
 // removeMetadataOf lists the directory only for a claim whose requests are not known.

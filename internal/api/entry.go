@@ -15,24 +15,22 @@ type Attributes = map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
 
 // AttributesOf describes a device, in a slice and in a pod's device metadata.
 func AttributesOf(d device.Device) Attributes {
-	all := Attributes{}
-	for name, value := range map[resourceapi.QualifiedName]string{
-		TypeAttribute:  string(d.Type),
-		"ibName":       d.IBName,
-		"kernelDriver": d.KernelDriver,
-		"pciDeviceID":  d.DeviceID,
-		"pcieSwitch":   d.Switch,
-		"firmware":     d.Firmware,
-		"netdev":       d.Netdev,
-
-		deviceattribute.StandardDeviceAttributePCIBusID: d.Address,
-		deviceattribute.StandardDeviceAttributePCIeRoot: d.Root,
-	} {
+	all := make(Attributes, resourceapi.ResourceSliceMaxAttributesAndCapacitiesPerDevice/2)
+	set := func(name resourceapi.QualifiedName, value string) {
 		// One value that the API refuses would take the whole slice with it.
 		if value != "" && len(value) <= resourceapi.DeviceAttributeMaxValueLength && utf8.ValidString(value) {
 			all[name] = resourceapi.DeviceAttribute{StringValue: &value}
 		}
 	}
+	set(TypeAttribute, string(d.Type))
+	set("ibName", d.IBName)
+	set("kernelDriver", d.KernelDriver)
+	set("pciDeviceID", d.DeviceID)
+	set("pcieSwitch", d.Switch)
+	set("firmware", d.Firmware)
+	set("netdev", d.Netdev)
+	set(deviceattribute.StandardDeviceAttributePCIBusID, d.Address)
+	set(deviceattribute.StandardDeviceAttributePCIeRoot, d.Root)
 	for name, id := range d.Groups.Attributes() {
 		all[resourceapi.QualifiedName(name)] = resourceapi.DeviceAttribute{StringValue: &id}
 	}
