@@ -71,24 +71,18 @@ func (c cluster) cutOff(t *testing.T) {
 	}
 }
 
-// onEmulatedCards gives step 4's server as long as it needs to listen, and holds steps 3 and 5 to their prose.
-func onEmulatedCards(stack vm.Stack) *strings.Replacer {
-	changes := []string{
-		"& sleep 5", "& until kubectl exec efa-check-0 -c job -- grep -q :B9E8 /proc/net/tcp; do sleep 1; done",
-		`"transmit_bytes.*$CARD"`, `"transmit_bytes.*$CARD" | grep -v ' 0$'`,
-	}
-	if stack == vm.Libfabric1 {
-		changes = append(changes, "check: ok\n", "check: 1 warning\n…warning huge-pages-unavailable: …\n")
-	}
-	return strings.NewReplacer(changes...)
-}
+// onEmulatedCards gives step 4's server as long as it needs to listen, and holds step 5 to its prose.
+var onEmulatedCards = strings.NewReplacer(
+	"& sleep 5", "& until kubectl exec efa-check-0 -c job -- grep -q :B9E8 /proc/net/tcp; do sleep 1; done",
+	`"transmit_bytes.*$CARD"`, `"transmit_bytes.*$CARD" | grep -v ' 0$'`,
+)
 
 func (c cluster) hardwareCheck(t *testing.T, stack vm.Stack) {
 	for _, node := range c.nodes {
 		c.waitForBothCards(t, node)
 	}
 	before := c.received(t)
-	c.RunHardwareCheck(t, stack.Image(), onEmulatedCards(stack))
+	c.RunHardwareCheck(t, stack.Image(), onEmulatedCards)
 	// Step 4 sends that much each way.
 	const least = 10 << 20
 	for i, bytes := range c.received(t) {
