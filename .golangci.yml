@@ -29,7 +29,7 @@ linters:
       rules:
         # Imports run one way, through the layers of docs/architecture.md.
         helpers:
-          files: ["**/internal/{host,output}/**.go", "!**/internal/output/listing/*.go", "!**/terminaltest/*.go", "!$test"]
+          files: ["**/internal/{host,output}/**.go", "!**/internal/output/listing/*.go", "!**/{terminal,finding}test/*.go", "!$test"]
           list-mode: lax
           deny: &rest [{pkg: github.com/fabricwire/fabricwire, desc: it is in a higher layer}]
           allow: [github.com/fabricwire/fabricwire/internal/host, github.com/fabricwire/fabricwire/internal/output]
