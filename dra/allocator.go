@@ -34,7 +34,7 @@ func New(ctx context.Context, env *node.Env) (node.Allocator, error) {
 	}
 	a := &allocator{
 		env:        env,
-		claimFiles: &claimFiles{env: env, layout: l},
+		claimFiles: &claimFiles{env: env, layout: l, descriptions: map[string]description{}},
 		holders:    &holders{env: env, layout: l, pods: newPodCache(ctx, env.Client, env.NodeName)},
 		kubelet:    newRegistration(l),
 	}

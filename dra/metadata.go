@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	resourceapi "k8s.io/api/resource/v1"
@@ -56,10 +56,10 @@ func (l layout) metadataMount(g *grant.Grant, request string) cdi.Mount {
 
 // writeMetadata makes a claim's files right. A running container keeps the file that it started with.
 // isNew says that no spec mounts them yet.
-func (l layout) writeMetadata(g *grant.Grant, host device.Snapshot, isNew bool) error {
+func (f *claimFiles) writeMetadata(g *grant.Grant, host device.Snapshot, isNew bool) error {
 	for _, request := range g.Requests() {
-		path := l.metadataMount(g, request).HostPath
-		if err := writeDocument(path, l.metadataOf(g, request, host), isNew); err != nil {
+		path := f.layout.metadataMount(g, request).HostPath
+		if err := writeDocument(path, f.metadataOf(g, request, host), isNew); err != nil {
 			return fmt.Errorf("update device metadata: %w", err)
 		}
 		// This fails where there is no SELinux, or no such type and so no such denial.
@@ -68,7 +68,7 @@ func (l layout) writeMetadata(g *grant.Grant, host device.Snapshot, isNew bool) 
 	return nil
 }
 
-func writeDocument(path string, document metadatav1beta1.DeviceMetadata, isNew bool) error {
+func writeDocument(path string, document metadataDocument, isNew bool) error {
 	if isNew && atomicfile.Create(path, encodeMetadata(document, 1), 0o644) == nil {
 		return nil
 	}
@@ -101,43 +101,65 @@ func (l layout) claimName(uid string) (types.NamespacedName, bool) {
 	return types.NamespacedName{}, false
 }
 
-// metadataOf gives a device that has gone no attributes.
-func (l layout) metadataOf(g *grant.Grant, request string, host device.Snapshot) metadatav1beta1.DeviceMetadata {
-	var described metadatav1beta1.DeviceMetadataRequest
+// metadataDocument is Kubernetes' type with its devices already encoded.
+type metadataDocument struct {
+	metadatav1beta1.DeviceMetadata
+	Requests []metadataRequest `json:"requests"`
+}
+
+type metadataRequest struct {
+	Name    string            `json:"name"`
+	Devices []json.RawMessage `json:"devices"`
+}
+
+// description is a device's entry in a metadata file, and what that was made from.
+type description struct {
+	pool   string
+	device device.Device
+	entry  json.RawMessage
+}
+
+// describe gives a device that has gone no attributes. It keeps each
+// entry, since encoding them is the longest step in preparing a large claim.
+func (f *claimFiles) describe(h grant.Holding, host device.Snapshot) json.RawMessage {
+	d, found := host.Find(h.Device)
+	if kept, is := f.descriptions[h.Device]; is && kept.pool == h.Pool && reflect.DeepEqual(kept.device, d) {
+		return kept.entry
+	}
+	entry := metadatav1beta1.Device{Driver: f.layout.driver, Pool: h.Pool, Name: h.Device}
+	if found {
+		entry.Attributes = api.AttributesOf(d)
+		entry.Attributes["node"] = resourceapi.DeviceAttribute{StringValue: &d.Nodes[0].Path}
+	}
+	encoded, _ := json.Marshal(entry) // it holds only strings and numbers
+	f.descriptions[h.Device] = description{h.Pool, d, encoded}
+	return encoded
+}
+
+func (f *claimFiles) metadataOf(g *grant.Grant, request string, host device.Snapshot) metadataDocument {
+	var described metadataRequest
 	for _, h := range g.Holdings {
-		if h.BaseRequest() != request {
-			continue
+		if h.BaseRequest() == request {
+			described.Name, described.Devices = h.Request, append(described.Devices, f.describe(h, host))
 		}
-		entry := metadatav1beta1.Device{Driver: l.driver, Pool: h.Pool, Name: h.Device}
-		if d, found := host.Find(h.Device); found {
-			entry.Attributes = api.AttributesOf(d)
-			entry.Attributes["node"] = resourceapi.DeviceAttribute{StringValue: &d.Nodes[0].Path}
-		}
-		described.Name, described.Devices = h.Request, append(described.Devices, entry)
 	}
-	document := metadatav1beta1.DeviceMetadata{
-		ObjectMeta: metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name, UID: types.UID(g.UID)},
-		Requests:   []metadatav1beta1.DeviceMetadataRequest{described},
-	}
+	document := metadataDocument{Requests: []metadataRequest{described}}
+	document.ObjectMeta = metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name, UID: types.UID(g.UID)}
 	if g.PodClaimName != "" {
 		document.PodClaimName = &g.PodClaimName
 	}
 	return document
 }
 
-// encodeMetadata returns the document in each version, one to a line. They are
-// encoded side by side, since that is the longest step in preparing a large claim.
-func encodeMetadata(document metadatav1beta1.DeviceMetadata, generation int64) []byte {
+// encodeMetadata returns the document in each version, one to a line.
+func encodeMetadata(document metadataDocument, generation int64) []byte {
+	var file bytes.Buffer
 	document.Generation = generation
-	lines := make([][]byte, len(metadataVersions))
-	var encoding sync.WaitGroup
-	for i, version := range metadataVersions {
-		versioned := document
-		versioned.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
-		encoding.Go(func() { lines[i], _ = json.Marshal(versioned) }) // it holds only strings and numbers
+	for _, version := range metadataVersions {
+		document.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
+		_ = json.NewEncoder(&file).Encode(document) // it holds only strings and numbers
 	}
-	encoding.Wait()
-	return bytes.Join(append(lines, nil), []byte("\n"))
+	return file.Bytes()
 }
 
 // removeMetadataOf lists the directory only for a claim whose requests are not known.

@@ -59,6 +59,8 @@ func (l layout) spec(g *grant.Grant, host device.Snapshot) (*specs.Spec, error) 
 type claimFiles struct {
 	env    *node.Env
 	layout layout
+	// descriptions are by device name, and belong to the ledger's lock.
+	descriptions map[string]description
 }
 
 // spec adds the backstop. Where there can be none, each prepare says so.
@@ -84,7 +86,7 @@ func needsOf(g *grant.Grant, host device.Snapshot) []delivery.Need {
 func (f *claimFiles) write(g *grant.Grant, host device.Snapshot, isNew bool) error {
 	spec, err := f.spec(g, host)
 	if err == nil {
-		err = f.layout.writeMetadata(g, host, isNew)
+		err = f.writeMetadata(g, host, isNew)
 	}
 	if err != nil {
 		return err
@@ -113,7 +115,7 @@ func (f *claimFiles) SyncFiles(ctx context.Context) error {
 			if err == nil {
 				want[f.layout.claimSpec(g.UID)] = spec
 			}
-			errs = append(errs, err, f.layout.writeMetadata(g, host, false))
+			errs = append(errs, err, f.writeMetadata(g, host, false))
 		}
 		return errors.Join(append(errs, cdi.Dir(f.layout.cdiDir).Sync(want, f.layout.claimPrefix()))...)
 	})
