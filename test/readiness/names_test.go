@@ -18,7 +18,8 @@ func (c cluster) drainSparesAController(t *testing.T) {
 	var replicas []string
 	c.WaitFor(t, "the budget to count two replicas", func() error {
 		budget, err := c.Client.PolicyV1().PodDisruptionBudgets(lab.DriverNamespace).Get(t.Context(), controller, metav1.GetOptions{})
-		replicas = strings.Fields(c.Kubectl(t, "get", "pods", "--namespace", lab.DriverNamespace,
+		// A replica that ended under the taint of an earlier step may still be listed.
+		replicas = strings.Fields(c.Kubectl(t, "get", "pods", "--namespace", lab.DriverNamespace, "--field-selector=status.phase=Running",
 			"--selector=app.kubernetes.io/component=controller", "--output=jsonpath={.items[*].metadata.name}"))
 		if err == nil && (budget.Status.CurrentHealthy != 2 || budget.Status.DisruptionsAllowed != 1 || len(replicas) != 2) {
 			err = fmt.Errorf("its status is %+v, with the pods %q", budget.Status, replicas)
