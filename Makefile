@@ -101,6 +101,8 @@ RACES ?= 30
 soak: tools ## Inject FAULTS faults while PODS pods come and go, and run RACES races, as SEED decides; see docs/faults.md
 	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -races $(RACES) -outage 1m -nri-timeout 2s
 
+# The linter's cache holds findings under the paths of the checkout that made them, so each checkout has its own.
+lint: export GOLANGCI_LINT_CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricwire/lint$(CURDIR)
 lint: ## Run golangci-lint on all three modules, and check that they are tidy
 	go mod tidy -diff
 	go -C test mod tidy -diff
