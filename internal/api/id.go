@@ -8,7 +8,11 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 )
 
-const shareSeparator = "::"
+const (
+	shareSeparator = "::"
+	// Unit takes the place of a device's name in the ids of a pool that gives all its cards for one unit.
+	Unit = "all-cards"
+)
 
 // ID is the kubelet's id for one share of a device, counted from 1. The first is
 // the bare name, so that holders keep their ids when sharing is turned on.
@@ -33,4 +37,10 @@ func ParseID(id string) (name string, share int) {
 func IsDeviceName(name string, host device.Snapshot) bool {
 	_, usable := host.Find(name)
 	return usable || strings.HasPrefix(name, "pci-") || slices.ContainsFunc(host.Skipped, func(s device.Skipped) bool { return s.Name == name })
+}
+
+// IsUnit reports whether this project's plugin made up the id for all the cards of a pool.
+func IsUnit(id string) bool {
+	name, _ := ParseID(id)
+	return name == Unit
 }

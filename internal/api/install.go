@@ -1,8 +1,10 @@
 package api
 
 import (
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
@@ -14,12 +16,12 @@ const (
 	byLabelAnnotation  = "fabricwire.io/api-by-node-label"
 	sharesAnnotation   = "fabricwire.io/shares"
 	resourceAnnotation = "fabricwire.io/resource-name"
+	poolAnnotation     = "fabricwire.io/pool"
+	allCardsAnnotation = "fabricwire.io/all-cards"
 )
 
 // DeviceClass returns the name of the chart's DeviceClass for the class.
-func (c Class) DeviceClass() string {
-	return map[Class]string{EFA: EFAClass, RDMA: RDMAClass, Neuron: NeuronClass}[c]
-}
+func (c Class) DeviceClass() string { return Pool{Name: string(c)}.DeviceClass() }
 
 // ModeRule is how a plugin chooses its node's Mode. The zero value is a rule that is not known.
 type ModeRule struct {
@@ -41,32 +43,39 @@ func (r ModeRule) MayServeLimits() bool { return r.ByLabel || r.Default != DRA }
 
 // Install is what the chart's DeviceClasses tell of its values.
 type Install struct {
-	Rule      ModeRule
+	Rule ModeRule
+	// Resources and Shares, which is how many holders a card may have, are those of the default pools.
 	Resources Resources
-	// Shares is how many holders a card may have.
-	Shares int
+	Shares    int
+	// Named are the other pools, in the order of their names.
+	Named Pools
 }
+
+// Pools returns the named pools, and then the default ones.
+func (i Install) Pools() Pools { return slices.Concat(i.Named, i.Resources.Pools(i.Shares)) }
 
 // InstallOf reads the chart's records from DeviceClasses, which are given by name. Where there are none, as when
 // the classes were written by hand, it takes their extendedResourceName, and for the rest the defaults.
 func InstallOf(classes map[string]*resourceapi.DeviceClass) Install {
 	install := Install{Resources: Resources{}, Shares: 1}
 	recorded := false
-	for _, class := range Classes {
-		found := classes[class.DeviceClass()]
-		if found == nil {
+	for _, name := range slices.Sorted(maps.Keys(classes)) {
+		pool, found := poolBehind(name, classes[name])
+		if !found {
 			continue
 		}
-		records := found.Annotations
+		records := classes[name].Annotations
 		if mode := Mode(records[modeAnnotation]); slices.Contains(Modes, mode) {
 			recorded = true
 			install.Rule = ModeRule{Default: mode, ByLabel: records[byLabelAnnotation] == "true"}
 		}
-		if shares, err := strconv.Atoi(records[sharesAnnotation]); err == nil {
-			install.Shares = max(install.Shares, shares)
+		if !pool.IsDefault() {
+			install.Named = append(install.Named, pool)
+			continue
 		}
-		if name := ptr.Deref(found.Spec.ExtendedResourceName, records[resourceAnnotation]); name != "" {
-			install.Resources[class] = name
+		install.Shares = max(install.Shares, pool.Shares)
+		if pool.Resource != "" {
+			install.Resources[Class(pool.Name)] = pool.Resource
 		}
 	}
 	if !recorded && len(install.Resources) == 0 {
@@ -75,4 +84,19 @@ func InstallOf(classes map[string]*resourceapi.DeviceClass) Install {
 		delete(install.Resources, Neuron)
 	}
 	return install
+}
+
+// poolBehind returns false for a class that is not a pool's own, such as the one with umad nodes.
+func poolBehind(name string, class *resourceapi.DeviceClass) (Pool, bool) {
+	if class == nil {
+		return Pool{}, false
+	}
+	records := class.Annotations
+	shares, _ := strconv.Atoi(records[sharesAnnotation])
+	pool := Pool{
+		Resource: ptr.Deref(class.Spec.ExtendedResourceName, records[resourceAnnotation]),
+		Shares:   max(shares, 1), AllCards: records[allCardsAnnotation] == "true",
+	}
+	pool.Name, _, _ = strings.Cut(name, ".")
+	return pool, name == pool.DeviceClass() && (pool.IsDefault() || records[poolAnnotation] == pool.Name)
 }

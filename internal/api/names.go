@@ -24,7 +24,7 @@ type Mode string
 
 // The modes.
 const (
-	// Both offers idle cards through both APIs. The first holder decides for its class.
+	// Both offers idle cards through both APIs. The first holder decides for its pool.
 	Both         Mode = "both"
 	DRA          Mode = "dra"
 	DevicePlugin Mode = "device-plugin"
@@ -56,14 +56,20 @@ const (
 	UnhealthyTaint = "fabricwire.io/unhealthy"
 	// OtherAPITaint keeps a card from claims while it serves limits. It is no fault.
 	OtherAPITaint = "fabricwire.io/serves-limits"
+	// CordonTaint keeps a cordoned card from claims. The Node's annotation has the reason.
+	CordonTaint = "fabricwire.io/cordoned"
 )
 
 // The attributes and capacities of a device that fabricwire reads back.
 const (
 	TypeAttribute = "type"
-	// CountAttribute is the number of published devices of the same Class.
+	// PoolAttribute is the name of the device's Pool.
+	PoolAttribute = "pool"
+	// DegradedAttribute is true for a card whose link is up but degraded, and otherwise absent.
+	DegradedAttribute = "degraded"
+	// CountAttribute is the number of published devices of the same Pool.
 	CountAttribute = "countOnNode"
-	// IndexAttribute numbers a node's devices of one type from 0, in the order of their PCI addresses.
+	// IndexAttribute numbers a node's devices of one pool and type from 0, in the order of their PCI addresses.
 	IndexAttribute = "index"
 	// LeftOutAttribute is the number of the node's healthy verbs devices that are not
 	// published because they serve limits. It is absent if there are none, and so

@@ -6,12 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/fabricwire/fabricwire/device"
 )
 
-// Class is the devices behind one resource. The chart has a DeviceClass for each.
+// Class is a family of devices, and the name of their default [Pool].
 type Class string
 
 // The classes. RDMA is every verbs device that is not EFA.
@@ -63,9 +61,8 @@ func (r *Resources) Set(list string) error {
 		switch {
 		case !slices.Contains(Classes, class):
 			return fmt.Errorf("%q does not start with efa=, rdma= or neuron=", pair)
-		case !strings.Contains(name, "/") || strings.Contains(name, "kubernetes.io/") || strings.HasPrefix(name, "requests.") ||
-			len(validation.IsQualifiedName("requests."+name)) > 0:
-			return fmt.Errorf("%q is not an extended resource name such as example.com/nic", name)
+		case CheckResourceName(name) != nil:
+			return CheckResourceName(name)
 		case parsed[class] != "":
 			return fmt.Errorf("%s is named twice", class)
 		case parsed.Class(name) != "":
