@@ -12,6 +12,8 @@ CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 # How many labs run at once. They mostly wait, and the longest are named first.
 LABS ?= 3
+# Components that only the tests of FULL=1 run.
+FULL_ONLY_TOOLS := kueue multus
 # gRPC's trace pages use templates, whose reflection makes the linker keep every method: a third of the binary.
 BUILD := go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
@@ -77,7 +79,7 @@ fuzz: ## Fuzz each reader for FUZZTIME; make test runs only their seeds
 		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZTIME),1m) -fuzzminimizetime 1x ./$$(dirname $$file) || exit; done
 
 tools: ## Build the components that test/tools pins, unless they are cached
-	go -C test run ./cmd/tool $(notdir $(wildcard test/tools/*))
+	go -C test run ./cmd/tool $(filter-out $(if $(filter 1,$(FULL)),,$(FULL_ONLY_TOOLS)),$(notdir $(wildcard test/tools/*)))
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some, FULL=1 widens them
 	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./efa ./upgrade ./limits ./...
