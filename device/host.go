@@ -39,6 +39,8 @@ type Host struct {
 	crowded sync.Map
 	// served holds, by name, the Type of each function that has had a verbs device.
 	served sync.Map
+	// exclusion is nil if every card is served.
+	exclusion atomic.Pointer[exclusion]
 }
 
 // Open returns the host whose sys and dev directories lie under dir. No link is

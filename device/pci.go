@@ -134,6 +134,7 @@ func passesThrough(driver string) bool {
 
 // idleFunction explains a function that has no verbs device.
 func (h *Host) idleFunction(dir string, pci PCI, kind Type) Skipped {
+	pci = withFunction(h.fsys, dir, pci)
 	var failure *fault
 	switch driver := driverOf(h.fsys, dir); {
 	case passesThrough(driver):

@@ -66,9 +66,7 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 			h.served.Store(d.Name, d.Type)
 		}
 		if fault := faults[i]; fault != nil {
-			s.Skipped = append(s.Skipped, Skipped{
-				Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Code: fault.code, Reason: fault.reason,
-			})
+			s.Skipped = append(s.Skipped, d.Skip(fault.code, fault.reason))
 			continue
 		}
 		s.Devices = append(s.Devices, d)
@@ -77,9 +75,10 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	slices.SortStableFunc(s.Devices, func(a, b Device) int { return compareAddresses(a.Address, b.Address) })
-	slices.SortStableFunc(s.Skipped, func(a, b Skipped) int { return compareAddresses(a.Address, b.Address) })
+	slices.SortStableFunc(s.Skipped, bySkippedAddress)
 	wiring := wiringOf(instancetype.Of(h.fsys))
 	wiring.markEFAs(&s)
+	h.exclude(&s)
 	if h.neuron {
 		if err := h.scanNeuron(&s, wiring); err != nil {
 			return Snapshot{}, err
@@ -87,6 +86,8 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 	}
 	return s, nil
 }
+
+func bySkippedAddress(a, b Skipped) int { return compareAddresses(a.Address, b.Address) }
 
 // fault is why a device is skipped.
 type fault struct {
@@ -133,7 +134,7 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 		}
 		return d, nil
 	}
-	d.PCI = readPCI(fsys, function)
+	d.PCI = readCard(fsys, function)
 	d.Name = functionName(d.Address)
 	// A card that is being unbound has lost its driver, but keeps its verbs device while any process has it open.
 	if d.isEFA() {
@@ -143,7 +144,7 @@ func (h *Host) identify(ibName string) (Device, *fault) {
 		// The number in an auxiliary device's name changes; sfnum is the administrator's choice.
 		id := cmp.Or(hostfs.Optional(fsys, parent+"/sfnum"), path.Base(parent))
 		d.Name = label("sf" + strings.TrimPrefix(d.Name, "pci") + "-" + id)
-		d.Address = ""
+		d.Function, d.Parent, d.ParentNetdev, d.Address = SubFunction, d.Address, firstNetdev(fsys, function), ""
 	}
 	return d, nil
 }
@@ -161,12 +162,13 @@ func (h *Host) describe(d *Device) *fault {
 	d.RateGbps, d.Netdev = main.RateGbps, main.Netdev
 	d.Firmware = hostfs.Optional(fsys, dir+"/fw_ver")
 	d.Type = cmp.Or(d.Type, classify(main.LinkLayer, hostfs.Optional(fsys, dir+"/node_type")))
+	if d.Type == InfiniBand && main.Active() {
+		d.Subnet, d.PKeys = readPartitions(fsys, fmt.Sprintf("%s/ports/%d", dir, main.Number))
+	}
 	if d.Address != "" {
 		function := dir + "/device"
 		if d.Netdev == "" {
-			if netdevs, _ := hostfs.List(fsys, function+"/net"); len(netdevs) > 0 {
-				d.Netdev = netdevs[0]
-			}
+			d.Netdev = firstNetdev(fsys, function)
 		}
 		if d.Type == InfiniBand {
 			manager, err := h.managesNVLink(d.Address, function, forever)

@@ -51,7 +51,10 @@ type Device struct {
 	// RateGbps and Netdev are those of the first active port, or else the first port.
 	RateGbps float64 `json:"rateGbps,omitempty"`
 	Netdev   string  `json:"netdev,omitempty"`
-	Ports    []Port  `json:"ports"`
+	// Subnet and PKeys are the subnet prefix and partition keys of the first active InfiniBand port, as sysfs writes them.
+	Subnet string   `json:"ibSubnet,omitempty"`
+	PKeys  []string `json:"ibPKeys,omitempty"`
+	Ports  []Port   `json:"ports"`
 	// Nodes are what a program opens to use this device and no other.
 	Nodes []Node `json:"nodes"`
 	// UMADNodes send management datagrams, which can reconfigure the fabric.
@@ -72,7 +75,23 @@ type PCI struct {
 	// Switch is the upstream port of the switch nearest to the root.
 	Switch   string `json:"pcieSwitch,omitempty"`
 	NUMANode *int   `json:"numaNode,omitempty"`
+	// Function is empty for an EFA and for an accelerator.
+	Function Function `json:"pciFunction,omitempty"`
+	// Parent and ParentNetdev are the address and first network interface of the physical function behind a virtual
+	// function or sub-function. A virtual machine does not see its virtual functions' parents.
+	Parent       string `json:"pciParent,omitempty"`
+	ParentNetdev string `json:"parentNetdev,omitempty"`
 }
+
+// Function says whether a device is a card's own PCI function, or a part of one.
+type Function string
+
+// The kinds of function.
+const (
+	PhysicalFunction Function = "physical"
+	VirtualFunction  Function = "virtual"
+	SubFunction      Function = "sub"
+)
 
 // Port is one port of a device.
 type Port struct {
@@ -109,7 +128,7 @@ type Accelerator struct {
 // SkipCode says why a device was skipped.
 type SkipCode string
 
-// The reasons to skip a device. The last two are no fault.
+// The reasons to skip a device. Those from NVLinkManager on are no fault.
 const (
 	DriverNotBound SkipCode = "driver-not-bound"
 	UverbsMissing  SkipCode = "uverbs-missing"
@@ -118,6 +137,8 @@ const (
 	Unreadable     SkipCode = "device-unreadable"
 	NVLinkManager  SkipCode = "nvlink-manager"
 	PassedThrough  SkipCode = "passed-through"
+	// Excluded is a card that is left to the host; see [Host.Exclude].
+	Excluded SkipCode = "excluded"
 )
 
 // Skipped is a device that is not handed out, with as much as is known of it.
@@ -132,7 +153,19 @@ type Skipped struct {
 }
 
 // Faulty reports whether the device ought to be usable.
-func (s Skipped) Faulty() bool { return s.Code != NVLinkManager && s.Code != PassedThrough }
+func (s Skipped) Faulty() bool {
+	return s.Code != NVLinkManager && s.Code != PassedThrough && s.Code != Excluded
+}
+
+// Device returns what is known of the skipped device. It has no ports and no nodes.
+func (s Skipped) Device() Device {
+	return Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI, Groups: s.Groups}
+}
+
+// Skip returns d as a device that is skipped for that reason.
+func (d Device) Skip(code SkipCode, reason string) Skipped {
+	return Skipped{Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Groups: d.Groups, Code: code, Reason: reason}
+}
 
 // Active reports whether the port can carry traffic.
 func (p Port) Active() bool { return p.State == "ACTIVE" || p.State == "ACTIVE_DEFER" }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 )
@@ -14,6 +15,7 @@ import (
 type hostFlags struct {
 	root, machine string
 	neuron        bool
+	filter        selection.Filter
 }
 
 func (h *hostFlags) register(flags *pflag.FlagSet) {
@@ -26,12 +28,19 @@ func (h *hostFlags) registerNeuron(flags *pflag.FlagSet) {
 	flags.BoolVar(&h.neuron, "neuron-devices", false, "include whole Neuron devices (/dev/neuronN)")
 }
 
+// registerFilter adds --include and --exclude.
+func (h *hostFlags) registerFilter(flags *pflag.FlagSet) { h.filter.Register(flags) }
+
 func (h *hostFlags) open() (*device.Host, error) {
 	host, err := h.locate()
-	if err == nil && h.neuron {
+	if err != nil {
+		return nil, err
+	}
+	if h.neuron {
 		host.IncludeNeuron()
 	}
-	return host, err
+	h.filter.Apply(host)
+	return host, nil
 }
 
 func (h *hostFlags) locate() (*device.Host, error) {

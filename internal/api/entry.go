@@ -29,6 +29,12 @@ func AttributesOf(d device.Device) Attributes {
 	set("pcieSwitch", d.Switch)
 	set("firmware", d.Firmware)
 	set("netdev", d.Netdev)
+	set("pciVendorID", d.VendorID)
+	set(FunctionAttribute, string(d.Function))
+	set("pciParent", d.Parent)
+	set("parentNetdev", d.ParentNetdev)
+	set("ibSubnet", d.Subnet)
+	set(PKeysAttribute, strings.Join(d.PKeys, ","))
 	set(deviceattribute.StandardDeviceAttributePCIBusID, d.Address)
 	set(deviceattribute.StandardDeviceAttributePCIeRoot, d.Root)
 	for name, id := range d.Groups.Attributes() {
