@@ -53,7 +53,7 @@ func (h *Host) exclude(s *Snapshot) {
 	s.Devices = slices.DeleteFunc(s.Devices, func(d Device) bool {
 		reason := e.reason(d)
 		if reason != "" {
-			s.Skipped = append(s.Skipped, d.Skip(Excluded, reason))
+			s.Skipped, s.Excluded = append(s.Skipped, d.Skip(Excluded, reason)), append(s.Excluded, d)
 		}
 		return reason != ""
 	})

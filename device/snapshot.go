@@ -28,6 +28,8 @@ type Snapshot struct {
 	Devices []Device `json:"devices"`
 	// Skipped are the devices that cannot or must not be handed out.
 	Skipped []Skipped `json:"skipped"`
+	// Excluded are the cards that would be among Devices but for [Host.Exclude]. They are among Skipped too.
+	Excluded []Device `json:"-"`
 	// Accelerators are the GPUs and Neuron devices on the PCI bus.
 	Accelerators []Accelerator `json:"accelerators,omitempty"`
 	// RDMACM is the connection manager's node, if the host has one.

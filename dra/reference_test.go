@@ -18,11 +18,12 @@ import (
 func TestReferenceListsEveryAttribute(t *testing.T) {
 	examples := map[string][]string{}
 	// Between them, these have every attribute. The first to have one gives its example.
-	for _, name := range []string{"p4d.24xlarge", "trn2.48xlarge", "roce"} {
+	for _, name := range []string{"p4d.24xlarge", "trn2.48xlarge", "roce", "sriov"} {
 		machine, _ := simulate.Lookup(name)
 		host, err := device.FromFS(machine.FS()).Scan()
 		testkit.Must(t, err)
-		states := []health.State{{Device: host.Devices[0]}}
+		first := max(0, slices.IndexFunc(host.Devices, func(d device.Device) bool { return d.Parent != "" }))
+		states := []health.State{{Device: host.Devices[first]}}
 		servingLimits := node.Device{State: states[0], NoClaims: "it serves limits"}
 		pool := buildSlices(append(cardsOf(states), servingLimits), sliceForm{dranetAttributes: true})
 		for name, value := range pool[0].Devices[0].Attributes {

@@ -8,7 +8,8 @@ import "fmt"
 var catalogue = map[string]func() Machine{
 	"c5n.18xlarge":     c5n,
 	"g6.48xlarge":      g6,
-	"p4d.24xlarge":     p4d,
+	"p4d.24xlarge":     func() Machine { return p4(0x20b0) },
+	"p4de.24xlarge":    func() Machine { return p4(0x20b2) },
 	"p5.48xlarge":      p5,
 	"p6-b200.48xlarge": p6,
 	"inf1.2xlarge":     inf1,
@@ -16,6 +17,9 @@ var catalogue = map[string]func() Machine{
 	"trn2.48xlarge":    trn2,
 	"infiniband":       infiniband,
 	"roce":             roce,
+	"azure-nd":         azureND,
+	"sriov":            sriov,
+	"bond":             bond,
 }
 
 const (
@@ -23,7 +27,6 @@ const (
 	nvidia   = 0x10de
 	mellanox = 0x15b3
 
-	active  = "4: ACTIVE"
 	rate100 = "100 Gb/sec (4X EDR)"
 	rate400 = "400 Gb/sec (8X HDR)"
 )
@@ -61,7 +64,7 @@ func (m *Machine) addEFA(f Function, id uint32, rate string) {
 	f.Vendor, f.Device, f.Class, f.Driver = amazon, id, 0x020000, "efa"
 	m.NICs = append(m.NICs, NIC{
 		Function: f, IBName: udevName("rdma", f),
-		Ports: []Port{{LinkLayer: "Unknown", State: active, Rate: rate}},
+		Ports: []Port{{LinkLayer: "Unknown", State: Active, Rate: rate}},
 	})
 }
 
@@ -109,12 +112,13 @@ func g6() Machine {
 	return m
 }
 
-func p4d() Machine {
+// p4 takes the id of its A100s, in whose memory p4d and p4de differ.
+func p4(gpu uint32) Machine {
 	m := ec2(onRoot(0x10, 0, 0))
 	for i, root := range []int{0x10, 0x20, 0x90, 0xa0} {
 		m.addEFA(onRoot(root, 0x1b, i/2), 0xefa0, rate100)
-		m.addGPU(onRoot(root, 0x1c, i/2), 0x20b0)
-		m.addGPU(onRoot(root, 0x1d, i/2), 0x20b0)
+		m.addGPU(onRoot(root, 0x1c, i/2), gpu)
+		m.addGPU(onRoot(root, 0x1d, i/2), gpu)
 	}
 	return m
 }
@@ -146,7 +150,7 @@ func p6() Machine {
 			for range 2 {
 				f := next()
 				f.VPD = "\x82\x0a\x00ConnectX-7\x90\x10\x00VA\x0dSMDL=SW_MNG \x78"
-				m.addConnectX(f, 0x1021, 0x020700, udevName("ib", f)+"f0", Port{LinkLayer: "InfiniBand", State: active, Rate: rate100})
+				m.addConnectX(f, 0x1021, 0x020700, udevName("ib", f)+"f0", Port{LinkLayer: "InfiniBand", State: Active, Rate: rate100})
 			}
 		}
 		m.addGPU(next(), 0x2901)
@@ -163,9 +167,9 @@ func infiniband() Machine {
 		at := func(port int) Function { return behindSwitch(root, port, root+3+port, i/2) }
 		for port := range 3 {
 			n, f := len(m.NICs), at(port)
-			f.VPD = "\x82\x0a\x00ConnectX-7\x78"
+			f.VPD, f.Link = "\x82\x0a\x00ConnectX-7\x78", PCIeLink{GTs: 32, Lanes: 16}
 			m.addConnectX(f, 0x1021, 0x020700, fmt.Sprintf("mlx5_%d", n),
-				Port{LinkLayer: "InfiniBand", State: active, Rate: "400 Gb/sec (4X NDR)", Netdev: fmt.Sprintf("ib%d", n)})
+				Port{LinkLayer: "InfiniBand", State: Active, Rate: "400 Gb/sec (4X NDR)", Netdev: fmt.Sprintf("ib%d", n)})
 		}
 		m.addGPU(at(3), 0x2330)
 	}
@@ -176,7 +180,7 @@ func infiniband() Machine {
 func roce() Machine {
 	m := Machine{RDMACM: true}
 	port := func(netdev, rate string) Port {
-		return Port{LinkLayer: "Ethernet", State: active, Rate: rate, Netdev: netdev}
+		return Port{LinkLayer: "Ethernet", State: Active, Rate: rate, Netdev: netdev}
 	}
 	for i := range 2 {
 		f := behindPort(0x3a, 0)

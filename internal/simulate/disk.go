@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing/fstest"
 
@@ -58,12 +59,42 @@ func Unplug(dir string, nic NIC) error {
 
 // SetCounter gives one of an EFA's device counters a value.
 func SetCounter(dir string, nic NIC, name string, value uint64) error {
-	// The file stays the same one, as in sysfs, and is never seen empty.
-	file, err := os.OpenFile(filepath.Join(dir, nic.SysPath(), "hw_counters", name), os.O_WRONLY, 0)
+	return overwrite(filepath.Join(dir, nic.SysPath(), "hw_counters", name), strconv.FormatUint(value, 10))
+}
+
+// SetPortCounter gives a counter of a NIC's first port a value. One that the port lacks is added to its hw_counters.
+func SetPortCounter(dir string, nic NIC, name string, value uint64) error {
+	port := nic.SysPath() + "/ports/1/"
+	if err := overwrite(filepath.Join(dir, port, "counters", name), strconv.FormatUint(value, 10)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	t := tree{}
+	t.file(port+"hw_counters/"+name, strconv.FormatUint(value, 10))
+	return t.write(dir)
+}
+
+// SetPortState gives a NIC's first port a state, such as [Down]. As in the kernel, that raises no file event.
+func SetPortState(dir string, nic NIC, state string) error {
+	return overwrite(filepath.Join(dir, nic.SysPath(), "ports/1/state"), state)
+}
+
+// SetRate gives a NIC's first port a rate, such as "25 Gb/sec (1X EDR)".
+func SetRate(dir string, nic NIC, rate string) error {
+	return overwrite(filepath.Join(dir, nic.SysPath(), "ports/1/rate"), rate)
+}
+
+// SetPCIeWidth makes a NIC's PCIe link run on that many lanes. The NIC must have a Link.
+func SetPCIeWidth(dir string, nic NIC, lanes int) error {
+	return overwrite(filepath.Join(dir, nic.dir(), "current_link_width"), strconv.Itoa(lanes))
+}
+
+// overwrite keeps the file the same one, as in sysfs, and never lets it be seen empty.
+func overwrite(name, value string) error {
+	file, err := os.OpenFile(name, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(file, "%-20d\n", value)
+	_, err = fmt.Fprintf(file, "%-30s\n", value)
 	return errors.Join(err, file.Close())
 }
 

@@ -32,6 +32,18 @@ type Function struct {
 	NUMANode int
 	Driver   string
 	VPD      string
+	// PhysicalFunction is the address of a virtual function's parent, which lies beside it.
+	PhysicalFunction string
+	// Link is zero for a function that shows no PCIe link.
+	Link PCIeLink
+	// Netdev is the function's network interface, if it is not its port's, and Bond the bond that enslaves it.
+	Netdev, Bond string
+}
+
+// PCIeLink is a link that runs at its maximum.
+type PCIeLink struct {
+	// GTs is the speed of one lane, in GT/s.
+	GTs, Lanes int
 }
 
 // NIC is a verbs device. One with no Address is soft-RoCE on its port's netdev.
@@ -47,7 +59,15 @@ type NIC struct {
 // Port is one port of a NIC, in the kernel's words.
 type Port struct {
 	LinkLayer, State, Rate, Netdev string
+	// PKeys are an InfiniBand port's partition keys. It has 0xffff if there are none.
+	PKeys []string
 }
+
+// The usual states of a port.
+const (
+	Active = "4: ACTIVE"
+	Down   = "1: DOWN"
+)
 
 // Names lists the machines that Lookup knows.
 func Names() []string { return slices.Sorted(maps.Keys(catalogue)) }

@@ -1,9 +1,11 @@
 package simulate
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"testing/fstest"
@@ -64,8 +66,36 @@ func (t tree) function(f Function) {
 		t.dir("sys/bus/pci/drivers/" + f.Driver)
 		t.link(dir+"/driver", "sys/bus/pci/drivers/"+f.Driver)
 	}
+	if f.PhysicalFunction != "" {
+		t.link(dir+"/physfn", path.Join(path.Dir(dir), f.PhysicalFunction))
+	}
+	if f.Link != (PCIeLink{}) {
+		t.pcieLink(dir, f.Link)
+		t.pcieLink(path.Dir(dir), f.Link)
+	}
+	if f.Netdev != "" {
+		t.netdev(f, f.Netdev)
+	}
 	if f.VPD != "" {
 		t[dir+"/vpd"] = &fstest.MapFile{Data: []byte(f.VPD), Mode: 0o600}
+	}
+}
+
+func (t tree) pcieLink(dir string, link PCIeLink) {
+	for _, which := range []string{"current", "max"} {
+		t.file(dir+"/"+which+"_link_speed", fmt.Sprintf("%d.0 GT/s PCIe", link.GTs))
+		t.file(dir+"/"+which+"_link_width", strconv.Itoa(link.Lanes))
+	}
+}
+
+func (t tree) netdev(f Function, name string) {
+	dir := f.dir() + "/net/" + name
+	t.dir(dir)
+	if f.Bond != "" {
+		bond := "sys/devices/virtual/net/" + f.Bond
+		t.dir(bond + "/bonding")
+		t.link(dir+"/master", bond)
+		t.file(dir+"/bonding_slave/state", "active")
 	}
 }
 
@@ -130,7 +160,10 @@ func (t tree) port(nic NIC, number int, port Port) {
 	t.file(dir+"/rate", port.Rate)
 	t.file(dir+"/gids/0", "fe80:0000:0000:0000:"+nic.guid(number))
 	if port.Netdev != "" && nic.Address != "" {
-		t.dir(nic.dir() + "/net/" + port.Netdev)
+		t.netdev(nic.Function, cmp.Or(nic.Netdev, port.Netdev))
+	}
+	if port.LinkLayer == "InfiniBand" {
+		t.pkeys(dir, port.PKeys)
 	}
 	if port.LinkLayer == "Ethernet" {
 		t.file(dir+"/gid_attrs/ndevs/0", port.Netdev)
@@ -140,7 +173,17 @@ func (t tree) port(nic NIC, number int, port Port) {
 		t.file(dir+"/gid_attrs/types/0", "IB/RoCE v1")
 		t.efaCounters(dir, efaPortCounters)
 	} else {
-		t.counters(dir+"/counters", "port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets port_rcv_errors link_downed")
+		t.counters(dir+"/counters", "port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets port_rcv_errors link_downed symbol_error")
+	}
+}
+
+// pkeys writes the start of a port's table, with one unused entry.
+func (t tree) pkeys(port string, keys []string) {
+	if keys == nil {
+		keys = []string{"0xffff"}
+	}
+	for i, key := range append(slices.Clip(keys), "0x0000") {
+		t.file(fmt.Sprintf("%s/pkeys/%d", port, i), key)
 	}
 }
 

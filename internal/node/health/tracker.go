@@ -19,6 +19,8 @@ const (
 	Lost         = "device-lost"
 	Unresponsive = "device-unresponsive"
 	Flapping     = "device-flapping"
+	// LinkDegraded is a card that works, but slowly. It is a State's Code only under [Tracker.WithholdDegraded].
+	LinkDegraded = "link-degraded"
 )
 
 const (
@@ -34,6 +36,8 @@ type State struct {
 	device.Device
 	// Code is empty for a healthy device.
 	Code, Reason string
+	// Degraded says why a card that works is slow, whether or not it is withheld for that.
+	Degraded string
 	// Recovered is when it last became healthy again, if ever.
 	Recovered time.Time
 }
@@ -58,6 +62,8 @@ type Tracker struct {
 	Faults map[string]Fault
 	// Forgotten are the cards that do not count as lost when they are gone.
 	Forgotten []string
+	// WithholdDegraded makes a degraded card unhealthy.
+	WithholdDegraded bool
 
 	records map[string]*record
 }
@@ -127,8 +133,10 @@ func (t *Tracker) judge(host device.Snapshot) map[string]State {
 		state := State{Device: d}
 		if !d.Up() {
 			state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
-		} else {
-			state.Code, state.Reason = t.Faults[d.Name].Code, t.Faults[d.Name].Reason
+		} else if fault := t.Faults[d.Name]; fault.Code != LinkDegraded {
+			state.Code, state.Reason = fault.Code, fault.Reason
+		} else if state.Degraded = fault.Reason; t.WithholdDegraded {
+			state.Code, state.Reason = fault.Code, fault.Reason
 		}
 		seen[d.Name] = state
 	}
@@ -136,7 +144,7 @@ func (t *Tracker) judge(host device.Snapshot) map[string]State {
 		if !s.Faulty() {
 			continue
 		}
-		known := device.Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI, Groups: s.Groups}
+		known := s.Device()
 		if r := t.records[s.Name]; r != nil && r.Nodes != nil {
 			known = r.Device
 		} else if known.Type == "" {
