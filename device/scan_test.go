@@ -60,6 +60,8 @@ func TestEveryMachineYieldsItsDevices(t *testing.T) {
 		{"g6.48xlarge", EFA, 1, 0, 8},
 		{"p4d.24xlarge", EFA, 4, 0, 8},
 		{"p5.48xlarge", EFA, 32, 0, 8},
+		{"p4de.24xlarge", EFA, 4, 0, 8},
+		{"p5en.48xlarge", EFA, 16, 0, 8},
 		{"p6-b200.48xlarge", EFA, 8, 2, 8},
 		{"infiniband", InfiniBand, 12, 0, 4},
 		{"roce", RoCE, 3, 0, 0},

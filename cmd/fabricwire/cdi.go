@@ -74,6 +74,7 @@ func newGenerateCommand() *cobra.Command {
 	flags := cmd.Flags()
 	hardware.register(flags)
 	hardware.registerNeuron(flags)
+	hardware.registerFilter(flags)
 	registerHookFlags(flags, &options)
 	flags.StringVarP(&output, "output", "o", "", "write this `file` in place of standard output, or remove its spec if there are no devices")
 	flags.Var(format, "format", "encoding of the spec; json if the file's name ends in .json")

@@ -39,6 +39,7 @@ func newListCommand() *cobra.Command {
 	}
 	host.register(cmd.Flags())
 	host.registerNeuron(cmd.Flags())
+	host.registerFilter(cmd.Flags())
 	cmd.Flags().VarP(output, "output", "o", "form of the output")
 	return cmd
 }

@@ -9,12 +9,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/doctor/capture"
 	"github.com/fabricwire/fabricwire/internal/host/access"
-	"github.com/fabricwire/fabricwire/internal/host/instancetype"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 )
 
@@ -30,6 +28,7 @@ type nodeView struct {
 
 func (v *nodeView) register(flags *pflag.FlagSet) {
 	v.hostFlags.register(flags)
+	v.registerFilter(flags)
 	v.offer.register(flags)
 	flags.BoolVar(&v.setup.Neuron, "neuron-devices", false, "the driver serves Neuron devices, so their faults and other allocators are errors")
 	v.inject = oneOf("cdi", "nri")
@@ -58,12 +57,15 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		return nil, nil, setup, err
 	}
 	setup = v.setup
-	setup.InjectNRI = v.inject.value == "nri"
+	setup.InjectNRI, setup.Cards = v.inject.value == "nri", v.filter
 	if captured != nil {
 		// The paths decided what was captured, so only the judgement can change.
 		setup = *captured
 		if flags.Changed("runtime") {
 			setup.Runtime = v.setup.Runtime
+		}
+		if flags.Changed("include") || flags.Changed("exclude") {
+			setup.Cards = v.filter
 		}
 	} else if v.machine == "" {
 		if setup.DevicePluginDir = v.offer.pluginDir; flags.Changed("api") {
@@ -82,7 +84,7 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		return nil, nil, setup, usagef("--runtime %q is not like containerd://1.7.27 or cri-o://1.34.1", setup.Runtime)
 	}
 	if v.expect != "" {
-		setup.Expect, err = parseExpect(v.expect, node)
+		setup.Expect, err = parseExpect(v.expect, node, setup)
 	}
 	return root, node, setup, err
 }
@@ -106,7 +108,7 @@ func borrowDirectories(root *nodefs.FS, setup doctor.Setup, flags *pflag.FlagSet
 	}
 }
 
-func parseExpect(value string, node fs.FS) (int, error) {
+func parseExpect(value string, node fs.FS, setup doctor.Setup) (int, error) {
 	if value != "max" {
 		n, err := strconv.Atoi(value)
 		if err != nil || n < 0 {
@@ -114,19 +116,9 @@ func parseExpect(value string, node fs.FS) (int, error) {
 		}
 		return n, nil
 	}
-	if n, known := instancetype.MaxEFA(instancetype.Of(node)); known {
-		return n, nil
-	}
-	snapshot, err := device.FromFS(node).Scan()
+	n, err := doctor.MostDevices(node, setup)
 	if err != nil {
 		return 0, fmt.Errorf("--expect max: count the node's cards: %w", err)
 	}
-	cards := snapshot.Fabric()
-	attached := len(cards.Devices)
-	for _, skipped := range cards.Skipped {
-		if skipped.Faulty() {
-			attached++
-		}
-	}
-	return max(attached, 1), nil
+	return n, nil
 }

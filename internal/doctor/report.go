@@ -46,7 +46,7 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	if len(layers) == 0 {
 		return report, nil
 	}
-	s, err := scan(fsys)
+	s, err := scan(fsys, setup)
 	if err != nil {
 		return report, err
 	}
@@ -63,9 +63,30 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	return report, nil
 }
 
-func scan(fsys fs.FS) (device.Snapshot, error) {
+// MostDevices returns what --expect max stands for: the instance type's maximum of EFAs, or else all of the node's
+// cards. Excluded cards do not count.
+func MostDevices(fsys fs.FS, setup Setup) (int, error) {
+	s, err := scan(fsys, setup)
+	s = s.Fabric()
+	most, known := instancetype.MaxEFA(instancetype.Of(fsys))
+	if !known {
+		most = len(s.Devices)
+	}
+	for _, d := range s.Skipped {
+		switch {
+		case known && d.Type == device.EFA && d.Code == device.Excluded:
+			most--
+		case !known && d.Faulty():
+			most++
+		}
+	}
+	return max(most, 1), err
+}
+
+func scan(fsys fs.FS, setup Setup) (device.Snapshot, error) {
 	host := device.FromFS(fsys)
 	host.IncludeNeuron()
+	setup.Cards.Apply(host)
 	return host.Scan()
 }
 

@@ -33,7 +33,7 @@ func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources api
 	}
 	self := setup.self()
 	self.Resources = resources
-	all, _ := scan(node) // the hardware layer reports a failure
+	all, _ := scan(node, setup) // the hardware layer reports a failure
 	conflicts, err := self.Ask(ctx, node, setup.served(all), nil)
 	// Without a driver that has it written again, the kubelet's checkpoint keeps pods that have long ended.
 	if len(self.OwnSockets(node)) == 0 {

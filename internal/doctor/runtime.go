@@ -9,6 +9,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
@@ -33,6 +34,8 @@ type Setup struct {
 	// API is empty if it is not known. DevicePluginDir is empty for the usual one.
 	API             api.Mode `json:"api,omitempty"`
 	DevicePluginDir string   `json:"devicePluginDir,omitempty"`
+	// Cards says which cards are the driver's.
+	Cards selection.Filter `json:"cards,omitzero"`
 	// Neuron is true if the driver serves Neuron devices.
 	Neuron bool `json:"neuron,omitempty"`
 	// Kubelet is what the kubelet has from other allocators, if it was asked and has any.

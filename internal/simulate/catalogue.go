@@ -5,12 +5,14 @@ import "fmt"
 // The c5n, g6 and p machines have the addresses, bridges, ids and NUMA nodes of the EFAs
 // and accelerators in the hwloc captures that ai-dynamo/nixl publishes
 // (Apache-2.0). Link rates, firmware and node numbers are not in those captures.
+// There is no capture of a p4de, which is taken to be a p4d with other GPUs.
 var catalogue = map[string]func() Machine{
 	"c5n.18xlarge":     c5n,
 	"g6.48xlarge":      g6,
 	"p4d.24xlarge":     func() Machine { return p4(0x20b0) },
 	"p4de.24xlarge":    func() Machine { return p4(0x20b2) },
 	"p5.48xlarge":      p5,
+	"p5en.48xlarge":    p5en,
 	"p6-b200.48xlarge": p6,
 	"inf1.2xlarge":     inf1,
 	"trn1.32xlarge":    trn1,
@@ -28,6 +30,7 @@ const (
 	mellanox = 0x15b3
 
 	rate100 = "100 Gb/sec (4X EDR)"
+	rate200 = "200 Gb/sec (4X HDR)"
 	rate400 = "400 Gb/sec (8X HDR)"
 )
 
@@ -45,11 +48,11 @@ func behindPort(root, numa int) Function {
 	return Function{Address: address(root+1, 0, 0), Parent: onRoot(root, 0, numa).Parent + "/" + address(root, 0, 0), NUMANode: numa}
 }
 
-// behindSwitch is the function on bus, behind downstream port 01.port of the
-// switch below root.
+// behindSwitch is the function on bus, behind a downstream port of the
+// switch below root. Port 0 is 01.0.
 func behindSwitch(root, port, bus, numa int) Function {
 	upstream := behindPort(root, numa)
-	parent := upstream.Parent + "/" + upstream.Address + "/" + address(root+2, 1, port)
+	parent := upstream.Parent + "/" + upstream.Address + "/" + address(root+2, 1+port/8, port%8)
 	return Function{Address: address(bus, 0, 0), Parent: parent, NUMANode: numa}
 }
 
@@ -132,6 +135,20 @@ func p5() Machine {
 			m.addEFA(at(port), 0xefa1, rate100)
 		}
 		m.addGPU(at(4), 0x2330)
+	}
+	return m
+}
+
+func p5en() Machine {
+	m := ec2(firstENA(0x44))
+	for i := range 4 {
+		root := 0x44 + 0x19*i
+		at := func(port int) Function { return behindSwitch(root, 6+port, root+17+port, i/2) }
+		for port := range 4 {
+			m.addEFA(at(port), 0xefa2, rate200)
+		}
+		m.addGPU(at(4), 0x2335)
+		m.addGPU(at(5), 0x2335)
 	}
 	return m
 }

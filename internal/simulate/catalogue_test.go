@@ -19,6 +19,7 @@ func TestKnownFunctionsSitWhereTheCapturesHaveThem(t *testing.T) {
 		"g6.48xlarge":      "0200 1d0f:efa1 numa=0 /sys/devices/pci0000:84/0000:84:00.0/0000:85:00.0/0000:86:01.7/0000:96:00.0 rdmap150s0",
 		"p4d.24xlarge":     "0200 1d0f:efa0 numa=1 /sys/devices/pci0000:a0/0000:a0:1b.0 rdmap160s27",
 		"p5.48xlarge":      "0200 1d0f:efa1 numa=1 /sys/devices/pci0000:bb/0000:bb:00.0/0000:bc:00.0/0000:bd:01.3/0000:c9:00.0 rdmap201s0",
+		"p5en.48xlarge":    "0200 1d0f:efa2 numa=1 /sys/devices/pci0000:8f/0000:8f:00.0/0000:90:00.0/0000:91:02.1/0000:a3:00.0 rdmap163s0",
 		"p6-b200.48xlarge": "0200 1d0f:efa3 numa=1 /sys/devices/pci0000:79/0000:79:00.0/0000:7a:00.0/0000:7b:01.1/0000:85:00.0 rdmap133s0",
 	} {
 		m, err := Lookup(name)
@@ -60,6 +61,9 @@ func compareWithCapture(t *testing.T, m Machine) {
 		if f.Vendor == nvidia {
 			got = append(got, describe(f, ""))
 		}
+	}
+	if want == nil {
+		return // The file lacks this machine.
 	}
 	slices.Sort(got)
 	slices.Sort(want)
