@@ -27,7 +27,8 @@ func TestStandardAttributesEqualTheLibrarys(t *testing.T) {
 		testkit.Must(t, err)
 		machine := deviceattribute.WithFS(sys.(fs.ReadLinkFS))
 		for _, d := range host.Devices {
-			if d.Address == "" {
+			// The library finds no root that lies below Hyper-V's bus.
+			if d.Address == "" || !strings.HasPrefix(d.SysPath, "/sys/devices/pci") {
 				continue
 			}
 			bus, _ := deviceattribute.GetPCIBusIDAttribute(d.Address)

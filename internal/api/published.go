@@ -13,6 +13,10 @@ import (
 type Published struct {
 	Name string
 	Type device.Type
+	// Pool is the name of the device's [Pool].
+	Pool string
+	// Degraded is true for a card that is up but slow, and Cordoned for one that an administrator keeps from new holders.
+	Degraded, Cordoned bool
 	// Fault is the finding code in a taint that keeps the device from new claims, or "" if it is healthy.
 	Fault string
 	// ServesLimits is true while the device is kept from claims for the sake of limits, healthy or not.
@@ -27,16 +31,20 @@ type Published struct {
 func PublishedOf(entry resourceapi.Device) Published {
 	shares := entry.Capacity[SharesCapacity].Value
 	p := Published{
-		Name:    entry.Name,
-		Type:    device.Type(ptr.Deref(entry.Attributes[TypeAttribute].StringValue, "")),
-		Shares:  int(shares.Value()),
-		LeftOut: int(ptr.Deref(entry.Attributes[LeftOutAttribute].IntValue, 0)),
+		Name:     entry.Name,
+		Type:     device.Type(ptr.Deref(entry.Attributes[TypeAttribute].StringValue, "")),
+		Pool:     PoolOf(entry),
+		Degraded: ptr.Deref(entry.Attributes[DegradedAttribute].BoolValue, false),
+		Shares:   int(shares.Value()),
+		LeftOut:  int(ptr.Deref(entry.Attributes[LeftOutAttribute].IntValue, 0)),
 	}
 	for _, taint := range entry.Taints {
 		switch {
 		case !KeepsClaimsOff(taint):
 		case taint.Key == OtherAPITaint:
 			p.ServesLimits = true
+		case taint.Key == CordonTaint:
+			p.Cordoned = true
 		default:
 			p.Fault = cmp.Or(p.Fault, taint.Value, taint.Key, string(taint.Effect))
 		}
