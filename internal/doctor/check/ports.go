@@ -2,7 +2,6 @@ package check
 
 import (
 	"fmt"
-	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +47,7 @@ func (c *container) gidIndexes(d device.Device, port device.Port) (indexes []int
 // a network interface, which in a pod is often in the host's namespace only.
 func (c *container) gids(d device.Device) []finding.Finding {
 	var elsewhere []string
+	local := c.localAddresses()
 	for _, port := range d.Ports {
 		if !port.Active() {
 			continue
@@ -57,7 +57,7 @@ func (c *container) gids(d device.Device) []finding.Finding {
 			if netdev == "" {
 				continue
 			}
-			if _, err := fs.Lstat(c.fsys, "sys/class/net/"+netdev); err == nil {
+			if c.ownsGID(parseGID(hostfs.Optional(c.fsys, fmt.Sprintf("%s/gids/%d", portDir(d, port), index))), netdev, local) {
 				return nil
 			}
 			if !slices.Contains(elsewhere, netdev) {
