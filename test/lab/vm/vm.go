@@ -99,9 +99,9 @@ type Node struct {
 	lab *lab.Lab
 }
 
-// Start boots the node of a lab that was started with Options, and waits until it
+// Start boots the node of a lab that was started with Options, with Image and any others, and waits until it
 // is ready. No RDMA module is loaded yet.
-func Start(t lab.T, l *lab.Lab) *Node {
+func Start(t lab.T, l *lab.Lab, others ...lab.Image) *Node {
 	t.Helper()
 	d := newDisk(t, l.Kit, 1)
 	image, err := verbsImage(t.Context(), filepath.Join(d.dir, "image"))
@@ -109,7 +109,7 @@ func Start(t lab.T, l *lab.Lab) *Node {
 	archive, err := image.Archive()
 	testkit.Must(t, err)
 	d.root.write(ImageArchive, string(archive), 0o644)
-	return startNodes(t, l, d, 0, image)[0]
+	return startNodes(t, l, d, 0, append([]lab.Image{image}, others...)...)[0]
 }
 
 // startNodes adds Kubernetes and the images to a disk, boots each of its guests with that many cards, and waits for their nodes.

@@ -77,7 +77,7 @@ func verbsImage(ctx context.Context, dir string) (lab.Image, error) {
 	root := &tree{dir: dir}
 	providers, _ := filepath.Glob(libDir + "/libibverbs/librxe-*.so")
 	root.install(ctx, append(providers,
-		"ibv_devices", "ibv_devinfo", "ibv_rc_pingpong", "ib_write_bw", "rping", "fi_pingpong",
+		"ibv_devices", "ibv_devinfo", "ibv_rc_pingpong", "ib_write_bw", "ib_write_lat", "rping", "fi_pingpong",
 		libDir+"/libgcc_s.so.1", // loaded by pthread_cancel
 	)...)
 	root.installBusybox(ctx)
