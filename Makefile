@@ -100,7 +100,7 @@ SEED ?= 1
 PODS ?= 2000
 FAULTS ?= 200
 RACES ?= 30
-soak: tools ## Inject FAULTS faults while PODS pods come and go, and run RACES races, as SEED decides; see docs/faults.md
+soak: tools ## Inject FAULTS faults while PODS pods come and go, and run RACES races, as SEED decides; see docs/testing.md
 	go -C test test -count=1 -timeout 0 -v -run TestFaults/soak ./soak -seed $(SEED) -pods $(PODS) -faults $(FAULTS) -races $(RACES) -outage 1m -nri-timeout 2s
 
 # The linter's cache holds findings under the paths of the checkout that made them, so each checkout has its own.

@@ -67,7 +67,7 @@ tests:
         eval_time: 22m
         exp_alerts:
           - exp_labels: {severity: info, node: bad}
-            exp_annotations: {summary: 'The scrapes of bad lack the token, so no metric or alert names a pod: see docs/metrics.md.'}
+            exp_annotations: {summary: 'The scrapes of bad lack the token, so no metric or alert names a pod: see docs/nodes.md.'}
       - alertname: FabricwireNRISlow
         eval_time: 22m
         exp_alerts:

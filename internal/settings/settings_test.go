@@ -202,13 +202,13 @@ func TestAnyValueGivesAWholeHarmOrNone(t *testing.T) {
 }
 
 func TestTheManualNamesEveryVariable(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(referencetest.Repository(t), "docs/settings.md"))
+	page, err := os.ReadFile(filepath.Join(referencetest.Repository(t), "docs/reference.md"))
 	testkit.Must(t, err)
 	for _, name := range Names() {
 		// The page gives the synonyms of Open MPI's filters in words.
 		name = strings.NewReplacer("btl_ofi_provider", "mtl_ofi_provider", "opal_common_ofi", "mtl_ofi").Replace(name)
 		if !strings.Contains(string(page), "`"+name) {
-			t.Errorf("docs/settings.md lacks %s", name)
+			t.Errorf("docs/reference.md lacks %s", name)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-// timeRefusals gives the figures in docs/alignment.md.
+// timeRefusals gives the figures in docs/performance.md.
 func (n *node) timeRefusals(t *testing.T) {
 	namespace := n.Namespace(t)
 	create := func(name string, claims ...*resourcev1.ResourceClaim) *corev1.Pod {

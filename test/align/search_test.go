@@ -199,7 +199,7 @@ func (n *node) everyClaim(t *testing.T) (all []searched) {
 	return all
 }
 
-// With -v and FULL=1, this logs the figures in docs/alignment.md.
+// With -v and FULL=1, this logs the figures in docs/performance.md.
 func TestEveryClaimFitsAsOftenAsItSaysAndIsQuickToRefuse(t *testing.T) {
 	for _, name := range simulate.Names() {
 		machine := lookup(t, name)

@@ -3,6 +3,7 @@ package docs_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -18,7 +19,7 @@ func pages(t *testing.T) map[string]string {
 	t.Helper()
 	files, _ := filepath.Glob(repository + "/docs/*.md")
 	all := map[string]string{}
-	for _, file := range append(files, repository+"/README.md", repository+"/CONTRIBUTING.md", repository+"/CHANGELOG.md") {
+	for _, file := range append(files, repository+"/README.md", repository+"/CONTRIBUTING.md", repository+"/CHANGELOG.md", repository+"/test/README.md") {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
@@ -58,6 +59,21 @@ func TestLinksLeadSomewhereAndTheReadmeListsEveryPage(t *testing.T) {
 	}
 }
 
+func TestCodeNamesOnlyPagesThatExist(t *testing.T) {
+	all := pages(t)
+	found, err := exec.CommandContext(t.Context(), "git", "-C", repository, "grep", "-oE", `docs/[a-z-]+\.md(#[a-z-]+)?`, "--", ":!*.md").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range strings.Fields(string(found)) {
+		file, link, _ := strings.Cut(line, ":")
+		page, anchor, _ := strings.Cut(link, "#")
+		if all[page] == "" || anchor != "" && !hasAnchor(all[page], "#"+anchor) {
+			t.Errorf("%s: %s leads nowhere", file, link)
+		}
+	}
+}
+
 func hasAnchor(text, anchor string) bool {
 	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
 		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(match[1]), "")
@@ -77,7 +93,7 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 		t.Run("the README installs", func(t *testing.T) {
 			for _, line := range commands(all["README.md"]) {
 				// The targets themselves are what runs these tests, and test/e2e runs the demo.
-				if _, err := shell(t, strings.Replace(line, "make ", "make --dry-run ", 1)); err != nil {
+				if _, err := shell(t, strings.NewReplacer("make ", "make --dry-run ", "bin/fabricwire", "fabricwire").Replace(line)); err != nil {
 					t.Error(err)
 				}
 			}

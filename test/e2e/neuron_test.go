@@ -21,7 +21,7 @@ const neuronClass = "neuron.fabricwire.io"
 // neuronAndSharing covers two options in one roll-out, and leaves the node a trn1.32xlarge.
 func (c *cluster) neuronAndSharing(t *testing.T) {
 	c.machine = c.SetMachine(t, "inf1.2xlarge")
-	c.Install(t, values, c.documented(t, "neuron.md", "enabled: true"), c.documented(t, "sharing.md", "shares: 2"), "takeoverDelay: 1s",
+	c.Install(t, values, c.documented(t, "cards.md", "enabled: true"), c.documented(t, "cards.md", "shares: 2"), "takeoverDelay: 1s",
 		// AWS's Neuron plugin cannot bind its socket under this.
 		"node: {securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, runAsUser: 1000}}")
 	step(t, "an inf1 with no EFA serves a pod", c.inferentia)
@@ -95,7 +95,7 @@ func (c *cluster) trainium(t *testing.T) {
 	taken := lab.Pod(ns, "taken", "taken")
 	c.Create(t, lab.Claim(ns, taken.Name, lab.Request("r", neuronClass, 1, `device.attributes["resource.aws.com"].devicegroup1_id == "0000:10:1a.0"`)), taken)
 	c.expectNodes(t, taken, "/dev/neuron0")
-	quarter := c.holdDocumented(t, ns, "neuron.md", "quarter")
+	quarter := c.holdDocumented(t, ns, "cards.md", "quarter")
 	want := []string{"/dev/neuron4", "/dev/neuron5", "/dev/neuron6", "/dev/neuron7"}
 	for _, nic := range c.machine.NICs {
 		if nic.Address == "0000:20:19.0" || nic.Address == "0000:90:19.0" {

@@ -60,10 +60,10 @@ mv all/usr/bin/promtool .; rm -r all apt *.deb`
 
 func TestEveryAlertFiresAndIsDocumented(t *testing.T) {
 	run(t, promtool(t), "test", "rules", dir+"alerts_test.yaml")
-	tests, docs := string(read(t, dir+"alerts_test.yaml")), string(read(t, "../../docs/metrics.md"))
+	tests, docs := string(read(t, dir+"alerts_test.yaml")), string(read(t, "../../docs/nodes.md"))
 	for _, match := range regexp.MustCompile(`alert: (\w+)`).FindAllSubmatch(read(t, dir+"alerts.yaml"), -1) {
 		if name := string(match[1]); !strings.Contains(tests, "- alertname: "+name+"\n") || !strings.Contains(docs, "| `"+name+"` |") {
-			t.Errorf("%s lacks a test or a row in docs/metrics.md", name)
+			t.Errorf("%s lacks a test or a row in docs/nodes.md", name)
 		}
 	}
 }

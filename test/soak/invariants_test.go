@@ -14,7 +14,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 )
 
-// invariant names a promise that docs/faults.md makes.
+// invariant names a promise that docs/testing.md makes.
 type invariant string
 
 const (

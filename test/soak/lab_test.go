@@ -1,4 +1,4 @@
-// Package soak_test breaks, upgrades and removes the driver while pods come and go. docs/faults.md has the promises
+// Package soak_test breaks, upgrades and removes the driver while pods come and go. docs/testing.md has the promises
 // that it checks. Without flags it makes the short run; `make soak` makes the long one.
 package soak_test
 

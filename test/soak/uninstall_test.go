@@ -15,13 +15,13 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-// removal is the commands that docs/faults.md gives for it.
+// removal is the commands that docs/install.md gives for it.
 type removal struct{ closeClasses, listHolders, uninstall string }
 
 func documentedRemoval(t *testing.T, l *lab.Lab) removal {
-	page, err := os.ReadFile(filepath.Join(l.Kit.Repository, "docs", "faults.md"))
+	page, err := os.ReadFile(filepath.Join(l.Kit.Repository, "docs", "install.md"))
 	testkit.Must(t, err)
-	_, section, _ := strings.Cut(string(page), "## Uninstalling")
+	_, section, _ := strings.Cut(string(page), "## Uninstall\n")
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1)
 	if len(blocks) != 3 {
 		t.Fatalf("the section on uninstalling has %d commands, want 3", len(blocks))

@@ -12,7 +12,7 @@ const standaloneSpec = "/run/cdi/fabricwire.yaml"
 
 func (s *suite) podman(t *testing.T) {
 	s.node.Shell(t, "podman load --quiet --input "+vm.ImageArchive)
-	out := s.node.Shell(t, s.documented(t, "standalone.md", "podman run"))
+	out := s.node.Shell(t, s.documented(t, "install.md", "podman run"))
 	if !strings.Contains(out, "rxe0") || strings.Count(out, "rxe") != 1 {
 		t.Errorf("want only rxe0, got:\n%s", out)
 	}

@@ -53,7 +53,7 @@ func TestRealKernel(t *testing.T) {
 		t.Log("kernel " + s.node.Shell(t, "uname -r"))
 		t.Run("SELinux denial is explained", s.selinuxDenial)
 		s.Install(t, vm.Values)
-		s.node.Shell(t, "cd "+vm.Checkout+"\n"+s.documented(t, "standalone.md", "systemctl enable"))
+		s.node.Shell(t, "cd "+vm.Checkout+"\n"+s.documented(t, "install.md", "systemctl enable"))
 		t.Run("chart's SELinux type cures it", s.selinuxCure)
 		if !t.Run("modules load after the plugin", s.lateModules) {
 			return

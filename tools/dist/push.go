@@ -19,7 +19,7 @@ func (r release) push(ctx context.Context, repository string) error {
 	}
 	tag := repo.Tag(r.version)
 	if err := remote.CheckPushPermission(tag, authn.DefaultKeychain, remote.DefaultTransport); err != nil {
-		return fmt.Errorf("push to %s: %w\nIf it takes a login, see docs/install.md#the-image", repo, err)
+		return fmt.Errorf("push to %s: %w\nIf it takes a login, see docs/install.md#push-the-image", repo, err)
 	}
 	index, err := r.index()
 	if err != nil {

@@ -203,7 +203,7 @@ controller:
   podAnnotations: {}
   podLabels: {}
   priorityClassName: system-cluster-critical
-  # Enough for 5,000 nodes, by the figures in docs/scale.md.
+  # Enough for 5,000 nodes, by the figures in docs/performance.md.
   resources:
     requests: {cpu: 25m, memory: 96Mi}
     limits: {memory: 256Mi}

@@ -275,7 +275,7 @@ func TestAMDsGPUsAreKnownByTheirVendor(t *testing.T) {
 }
 
 func TestTheManualShowsARealTemplate(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/alignment.md")
+	manual, err := os.ReadFile("../../../docs/cards.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ import (
 
 var (
 	unknownAttribute = newRule("unknown-attribute", finding.Error, "use one of "+strings.Join(api.AttributeNames, ", "))
-	invalidConfig    = newRule("invalid-config", finding.Error, "correct it as docs/claims.md shows; the driver would refuse the claim, and the pod never start")
+	invalidConfig    = newRule("invalid-config", finding.Error, "correct it as docs/cards.md shows; the driver would refuse the claim, and the pod never start")
 )
 
 // attributeUse matches device.attributes["domain"].name, with the other ways to write each part. A name that a

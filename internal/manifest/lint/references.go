@@ -13,7 +13,7 @@ var (
 	unusedClaim     = newRule("unused-claim", finding.Error, "name it under resources.claims of the container that needs the devices, or remove it")
 	undefinedClaim  = newRule("undefined-claim", finding.Error, "use a name from the pod's resourceClaims, and a request that the claim has")
 	renamedTemplate = newRule("renamed-template", finding.Warning,
-		"use that name; under Kustomize, add the nameReference that docs/manifests.md gives")
+		"use that name; under Kustomize, add the nameReference that docs/migration.md gives")
 )
 
 // unusedTemplates returns the first templates for cards that no pod in the files refers to.

@@ -118,7 +118,7 @@ func processorTime(b *testing.B) time.Duration {
 }
 
 func TestTheManualShowsWhatMigrateDoes(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/manifests.md")
+	manual, err := os.ReadFile("../../../docs/migration.md")
 	if err != nil {
 		t.Fatal(err)
 	}

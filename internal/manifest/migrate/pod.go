@@ -185,7 +185,7 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	}
 	if c.Kustomized {
 		c.note("kustomize-names", finding.Warning, line,
-			"give Kustomize the nameReference in docs/manifests.md, or run migrate on the output of `kubectl kustomize`",
+			"give Kustomize the nameReference in docs/migration.md, or run migrate on the output of `kubectl kustomize`",
 			"a namePrefix or nameSuffix renames the claim template but not the pod's reference to it, and a patch that sets the limit brings it back")
 	}
 	c.noteOperator(pod.Owner, line)

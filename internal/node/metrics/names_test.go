@@ -42,7 +42,7 @@ func TestRulesDashboardAndDocsNameOnlyWhatIsServed(t *testing.T) {
 	page := fullPage(t)
 	selector := regexp.MustCompile(`(fabricwire_[a-z_]+)(\{[^}]*\})?`)
 	matcher := regexp.MustCompile(`(\w+)(=|!=)`)
-	for _, file := range []string{"deploy/monitoring/alerts.yaml", "deploy/monitoring/alerts_test.yaml", "deploy/monitoring/dashboard.json", "docs/metrics.md"} {
+	for _, file := range []string{"deploy/monitoring/alerts.yaml", "deploy/monitoring/alerts_test.yaml", "deploy/monitoring/dashboard.json", "docs/nodes.md"} {
 		uses := selector.FindAllStringSubmatch(read(t, file), -1)
 		if len(uses) == 0 {
 			t.Errorf("%s names no metric", file)

@@ -42,7 +42,7 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: 'The scrapes of {{ $labels.node }} lack the token, so no metric or alert names a pod: see docs/metrics.md.'
+          summary: 'The scrapes of {{ $labels.node }} lack the token, so no metric or alert names a pod: see docs/nodes.md.'
       - alert: FabricwireNRISlow
         expr: histogram_quantile(0.99, sum by (node, le) (rate(fabricwire_nri_duration_seconds_bucket[10m]))) > 1
         for: 15m
