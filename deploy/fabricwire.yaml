@@ -113,9 +113,10 @@ rules:
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
   # Its Node gives the runtime's version, owns its slices, and has the label that says how many devices to expect.
+  # list and watch follow its cordons, and the labels that choose its cards and its API.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]

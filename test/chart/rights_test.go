@@ -32,11 +32,10 @@ func rights(t *testing.T, manifest string) map[string][]string {
 // The labs show that these rights are enough.
 func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 	var (
-		always = []string{"get nodes", "create events", "patch events", "get resourceclaims", "list resourceslices", "delete resourceslices",
-			"list devicetaintrules", "watch devicetaintrules", "obey policies"}
+		always = []string{"get nodes", "list nodes", "watch nodes", "create events", "patch events", "get resourceclaims",
+			"list resourceslices", "delete resourceslices", "list devicetaintrules", "watch devicetaintrules", "obey policies"}
 		pods    = []string{"get pods", "list pods", "watch pods"}
 		publish = []string{"watch resourceslices", "create resourceslices", "update resourceslices"}
-		label   = []string{"list nodes", "watch nodes"}
 		status  = []string{"update resourceclaims/status", "associated-node:update resourceclaims/driver"}
 	)
 	for values, want := range map[string][]string{
@@ -44,8 +43,8 @@ func TestDriverHasOnlyTheRightsOfItsMode(t *testing.T) {
 		"claimStatus: false": slices.Concat(always, publish),
 		"inject: nri":        slices.Concat(always, pods, publish, status),
 		"api: device-plugin": slices.Concat(always),
-		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, publish, status, label),
-		"apiByNodeLabel: true":                       slices.Concat(always, publish, status, label),
+		"{api: device-plugin, apiByNodeLabel: true}": slices.Concat(always, publish, status),
+		"apiByNodeLabel: true":                       slices.Concat(always, publish, status),
 		"api: dra":                                   slices.Concat(always, publish, status),
 	} {
 		out, err := render(t, values, "--set=controller.enabled=false")

@@ -25,12 +25,10 @@ rules:
     verbs: [list, delete]
   {{- end }}
   # Its Node gives the runtime's version, owns its slices, and has the label that says how many devices to expect.
-  {{- if .Values.apiByNodeLabel }}
-  # list and watch follow its label fabricwire.io/api.
-  {{- end }}
+  # list and watch follow its cordons, and the labels that choose its cards and its API.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get{{ if .Values.apiByNodeLabel }}, list, watch{{ end }}]
+    verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
