@@ -70,9 +70,10 @@ func namesACommand(help *cobra.Command, args []string) error {
 
 // notMissing names the argument that cobra would only count.
 func notMissing(wanted string, valid cobra.PositionalArgs) cobra.PositionalArgs {
+	required, _, _ := strings.Cut(wanted, " [")
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 && valid(cmd, args) != nil {
-			return fmt.Errorf("%s needs %s", cmd.Name(), strings.TrimSuffix(wanted, "..."))
+			return fmt.Errorf("%s needs %s", cmd.Name(), strings.TrimSuffix(required, "..."))
 		}
 		return nil
 	}

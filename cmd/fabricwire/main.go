@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	addGroup(root, "Find out what is wrong", newStatusCommand(), newListCommand(), newDoctorCommand(), newCheckCommand(), newCaptureCommand())
+	addGroup(root, "Take cards out of service", newCordonCommand(), newUncordonCommand())
 	addGroup(root, "Write manifests", newTemplateCommand(), newMigrateCommand(), newLintCommand())
 	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand(), newForgetCommand(), newCopyViewsCommand())
 	addHelp(root)

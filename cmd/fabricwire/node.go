@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/dra"
+	"github.com/fabricwire/fabricwire/internal/api/cardlist"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/wake"
 	"github.com/fabricwire/fabricwire/internal/node"
@@ -62,6 +63,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /healthz", probe.Handler(plugin.Live))
 	routes.Handle("GET /readyz", probe.Handler(func(context.Context) error { return plugin.Ready() }))
+	routes.Handle("GET "+cardlist.Path, plugin.Cards())
 	routes.Handle("GET /metrics", plugin.Metrics(probe.HasToken(f.tokenFile)))
 	if err = probe.Serve(ctx, f.listen, routes); err != nil {
 		stop()

@@ -34,6 +34,8 @@ type Plugin struct {
 	Ready bool
 	// Rule is how it chooses its mode, if the pod shows that as the chart's do.
 	Rule api.ModeRule
+	// Port is where it serves its metrics and its list of cards.
+	Port int32
 }
 
 // PluginOf reduces a plugin's pod.
@@ -59,6 +61,9 @@ func PluginOf(pod *corev1.Pod) Plugin {
 	}
 	p.Ready = len(statuses) > 0 && !slices.ContainsFunc(statuses, func(c corev1.ContainerStatus) bool { return !c.Ready })
 	for _, c := range pod.Spec.Containers {
+		for _, port := range c.Ports {
+			p.Port = cmp.Or(p.Port, port.ContainerPort)
+		}
 		for _, variable := range c.Env {
 			if variable.Name == "FABRICWIRE_API" {
 				p.Rule = api.ModeRule{Default: api.Mode(variable.Value), ByLabel: slices.Contains(c.Args, "--api-by-node-label")}

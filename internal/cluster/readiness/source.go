@@ -111,6 +111,13 @@ func (s Sources) Plugins(namespace string) Source[*corev1.Pod] {
 	return Select[*corev1.Pod]("the plugin's pods", s.Client.CoreV1().Pods(namespace), pluginLabels, "")
 }
 
+// PluginsOn selects the plugins' pods on one node.
+func (s Sources) PluginsOn(namespace, node string) Source[*corev1.Pod] {
+	plugins := s.Plugins(namespace)
+	plugins.fields = fields.OneTermEqualSelector("spec.nodeName", node).String()
+	return plugins
+}
+
 // Warnings selects the Events among which WarningOf looks.
 func (s Sources) Warnings(namespace string) Source[*corev1.Event] {
 	return Select[*corev1.Event]("the plugin's Events", s.Client.CoreV1().Events(namespace), "", "type="+corev1.EventTypeWarning)
