@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,6 +19,7 @@ func newControllerCommand() *cobra.Command {
 	var cluster clusterFlags
 	var options controller.Options
 	var retaintMax, listen string
+	var resourceShares map[string]int
 	var removeConditions bool
 	cmd := &cobra.Command{
 		Use:   "controller",
@@ -30,6 +32,11 @@ func newControllerCommand() *cobra.Command {
 			if options.RetaintMax, err = controller.ParseMax(retaintMax); err != nil {
 				return usagef("--retaint-max: %w", err)
 			}
+			for name, shares := range resourceShares {
+				if shares < 1 || !slices.Contains(cluster.resources, name) {
+					return usagef("--resource-shares: %s=%d does not give one of --resource-names a number from 1", name, shares)
+				}
+			}
 			switch {
 			case options.Namespace == "":
 				return usagef("--namespace is required")
@@ -40,6 +47,7 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			sources.Driver.ResourceShares = resourceShares
 			access.ShowStacks()
 			ctx := klog.NewContext(cmd.Context(), klog.Background())
 			klog.FromContext(ctx).Info("Starting", "version", version)
@@ -59,6 +67,7 @@ func newControllerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	cluster.register(flags, ", as given to the nodes")
+	flags.StringToIntVar(&resourceShares, "resource-shares", nil, "`name=number,...` for those resources whose pools have shares of their own")
 	flags.StringVar(&options.Namespace, "namespace", "", "`namespace` of the plugin's pods and the leader's Lease (required)")
 	flags.DurationVar(&options.Grace, "grace", 10*time.Second, "how long a restart of a plugin or kubelet may take before the condition shows it")
 	flags.DurationVar(&options.RetaintAfter, "retaint-after", 0, "taint an open node again once it has failed for this long; 0 means never")

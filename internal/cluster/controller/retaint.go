@@ -20,10 +20,10 @@ const budgetRecheck = 5 * time.Second
 
 // retaint closes an open node that has failed for long enough, if the cap allows.
 func (w *writer) retaint(ctx context.Context, verdict readiness.Verdict, now time.Time) error {
-	// Kubernetes taints a node that is down, and a mistyped label or an administrator's rule is no loss.
+	// Kubernetes taints a node that is down, and a mistyped label, a cordon or an administrator's rule is no loss.
 	lost := w.RetaintAfter > 0 && !verdict.Ready && !w.node.Tainted() &&
 		verdict.Reason != readiness.NodeNotReady && verdict.Reason != readiness.InvalidExpectation &&
-		verdict.Reason != readiness.DevicesTainted
+		!verdict.Deliberate()
 	left := w.RetaintAfter - w.failing.read(lost, now)
 	if !lost {
 		w.heldBack = false
@@ -54,7 +54,7 @@ func (w *writer) retaint(ctx context.Context, verdict readiness.Verdict, now tim
 	_, err := w.sources.Slices(w.node.Name).Each(ctx, func(s *resourceapi.ResourceSlice) {
 		facts.Slices = append(facts.Slices, readiness.SliceOf(s))
 	})
-	if fresh := readiness.Judge(facts, now); err != nil || fresh.Ready || fresh.Reason == readiness.DevicesTainted {
+	if fresh := readiness.Judge(facts, now); err != nil || fresh.Ready || fresh.Deliberate() {
 		w.failing = stopwatch{}
 		w.release()
 		w.queue.AddAfter(w.node.Name, budgetRecheck)

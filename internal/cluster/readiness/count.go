@@ -18,7 +18,12 @@ const statusLag = 12 * time.Second
 // cluster without device taints while every card serves limits.
 type count struct {
 	published, healthy int
-	faults             []Fault
+	// degraded are among the healthy.
+	faults, degraded []Fault
+	// cordoned are among the healthy too, and unseen are those of them that only their cordons tell of.
+	cordoned, unseen int
+	// strays are the cordons that are known to name none of the cards.
+	strays []string
 	// offers is empty if the node offers nothing.
 	offers api.Mode
 	// hasSlices is true even for an empty one, and partial while only some of the pool's are there.
@@ -38,6 +43,7 @@ func countCards(node NodeSummary, all []Slice, rule api.ModeRule) count {
 	for _, s := range pool {
 		c.healthy += s.Healthy
 		c.faults = append(c.faults, s.Faults...)
+		c.degraded = append(c.degraded, s.Degraded...)
 		tainted += s.ForLimits
 		leftOut = max(leftOut, s.LeftOut)
 	}
@@ -51,6 +57,7 @@ func countCards(node NodeSummary, all []Slice, rule api.ModeRule) count {
 			// If claims and limits have held cards side by side, the claims' cards return only after the pause.
 			c.lag += api.ReturnDelay
 		}
+		c.noteCordonsByKubelet(node)
 		return c
 	}
 	if !c.hasSlices {
@@ -60,6 +67,9 @@ func countCards(node NodeSummary, all []Slice, rule api.ModeRule) count {
 	limits := mode != api.DRA && node.Allocatable+tainted+leftOut > 0
 	c.healthy += leftOut
 	c.published = c.healthy + len(c.faults)
+	if complete {
+		c.noteCordonsInSlices(node, pool)
+	}
 	switch {
 	case claims && limits:
 		c.offers = api.Both

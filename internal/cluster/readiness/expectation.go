@@ -42,7 +42,7 @@ func (n NodeSummary) expectsAllAttached() bool {
 func attached(node NodeSummary, cards count, mode api.Mode) (int, error) {
 	switch {
 	case mode != api.DRA && node.Capacity > 0:
-		return max(cards.published, node.Capacity), nil
+		return max(cards.published-cards.unseen, node.Capacity), nil
 	case node.BeforeDeviceTaints && cards.published > 0:
 		return 0, fmt.Errorf("the label %s is max, but no EFA count is known for instance type %s, and before Kubernetes 1.36 "+
 			"only a node that serves limits shows how many cards it has", api.ExpectedLabel, node.InstanceType)

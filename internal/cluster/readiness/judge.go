@@ -29,7 +29,10 @@ const (
 	TooFewDevices      = "TooFewDevices"
 	UnhealthyDevices   = "UnhealthyDevices"
 	DevicesTainted     = "DevicesTainted"
+	DevicesCordoned    = "DevicesCordoned"
 )
+
+const doctorFix = "run fabricwire doctor on the node"
 
 // Facts are all that the cluster knows of one node.
 type Facts struct {
@@ -58,6 +61,8 @@ type Verdict struct {
 	API api.Mode
 	// Expected is meaningless if the reason is InvalidExpectation.
 	Expected, Published, Healthy int
+	// Cordoned counts the published cards that would be healthy but for a cordon.
+	Cordoned int
 	// Passing is true for what a healthy node also goes through when its plugin
 	// or its kubelet restarts.
 	Passing bool
@@ -88,13 +93,17 @@ func (v Verdict) Message() string {
 // Judge finds a node ready if it offers enough healthy devices. Everything else
 // in the facts serves to explain.
 func Judge(f Facts, now time.Time) Verdict {
-	return judgeNode(f, now).withRules(f.ruledOut())
+	cards := countCards(f.Node, f.Slices, f.Rule())
+	reports, degraded := splitDegraded(f.liveReports(now), cards)
+	return judgeNode(f, cards, reports).withDegraded(degraded, f.Node, cards).withCordons(f.Node, cards).withRules(f.ruledOut())
 }
 
-// judgeNode goes by the node's own state, whatever DeviceTaintRules there are.
-func judgeNode(f Facts, now time.Time) Verdict {
+// Deliberate reports whether the node would be ready, had an administrator not taken devices out of service.
+func (v Verdict) Deliberate() bool { return v.Reason == DevicesTainted || v.Reason == DevicesCordoned }
+
+// judgeNode goes by the node's own state, whatever cordons and DeviceTaintRules there are.
+func judgeNode(f Facts, cards count, reports []report.Report) Verdict {
 	rule := f.Rule()
-	cards := countCards(f.Node, f.Slices, rule)
 	v := Verdict{API: cards.offers, Published: cards.published, Healthy: cards.healthy, Lag: cards.lag}
 	var err error
 	if v.Expected, err = f.Node.Expectation(); err == nil && f.Node.expectsAllAttached() {
@@ -111,7 +120,6 @@ func judgeNode(f Facts, now time.Time) Verdict {
 	v.Ready = v.Healthy >= v.Expected && !cards.partial || v.Expected == 0
 
 	plugin, hasPlugin := f.plugin()
-	reports := f.liveReports(now)
 	switch {
 	case v.Ready:
 		v = v.devices(cards, reports)
@@ -156,9 +164,27 @@ func (v Verdict) because(reason, cause, fix string) Verdict {
 	return v
 }
 
+// also adds to the cause. The fix counts only if there is none yet.
+func (v Verdict) also(cause, fix string) Verdict {
+	if v.Cause != "" {
+		v.Cause += "; "
+	}
+	v.Cause, v.Fix = v.Cause+cause, cmp.Or(v.Fix, fix)
+	return v
+}
+
+// without takes sound cards out of the count. The reason is for a node that was ready with them.
+func (v Verdict) without(cards int, reason, cause, fix string) Verdict {
+	v = v.also(cause, fix)
+	v.Healthy -= cards
+	if v.Ready && v.Healthy < v.Expected {
+		v.Ready, v.Reason, v.Fix = false, reason, fix
+	}
+	return v
+}
+
 // devices explains what is wrong with the devices of a node whose plugin works.
 func (v Verdict) devices(cards count, reports []report.Report) Verdict {
-	const doctor = "run fabricwire doctor on the node"
 	if len(reports) > 0 {
 		var causes []string
 		faults := slices.Clone(cards.faults)
@@ -169,24 +195,25 @@ func (v Verdict) devices(cards count, reports []report.Report) Verdict {
 		if len(faults) > 0 {
 			causes = append(causes, describe(faults))
 		}
-		return v.because(report.Reason(reports[0].Code), strings.Join(causes, "; "), cmp.Or(reports[0].Fix, doctor))
+		return v.because(report.Reason(reports[0].Code), strings.Join(causes, "; "), cmp.Or(reports[0].Fix, doctorFix))
 	}
 	switch {
 	case len(cards.faults) > 0:
-		return v.because(UnhealthyDevices, describe(cards.faults), doctor)
+		return v.because(UnhealthyDevices, describe(cards.faults), doctorFix)
 	case v.Healthy < v.Published && cards.gapIsFault:
-		return v.because(UnhealthyDevices, "the kubelet counts "+text.Count(v.Published-v.Healthy, "unhealthy device"), doctor)
+		return v.because(UnhealthyDevices, "the kubelet counts "+text.Count(v.Published-v.Healthy, "unhealthy device"), doctorFix)
 	case v.Ready:
 		return v
 	case v.Healthy < v.Published:
 		return v.because(UnhealthyDevices,
 			fmt.Sprintf("the kubelet offers %d of %d, and no ResourceSlice has the rest", v.Healthy, v.Published),
-			"wait half a minute if the plugin has just restarted or changed its API; otherwise "+doctor)
+			"wait half a minute if the plugin has just restarted or changed its API; otherwise "+doctorFix)
 	case v.Published == 0:
-		return v.because(NoDevices, "the plugin offers no RDMA device", "launch the node with EFA or another RDMA interface; if it has one, "+doctor)
+		return v.because(NoDevices, "the plugin offers no RDMA device", "launch the node with EFA or another RDMA interface; if it has one, "+doctorFix)
 	}
 	return v.because(TooFewDevices, fmt.Sprintf("the plugin offers only %d of %d", v.Published, v.Expected),
-		"launch the node with all its interfaces, or lower the label "+api.ExpectedLabel+"; if it has them all, "+doctor)
+		"launch the node with all its interfaces, or lower the label "+api.ExpectedLabel+
+			"; an excluded card, or one whose port has never been up, does not count, so if it has them all, "+doctorFix)
 }
 
 // plugin picks the pod that speaks for the node. A surge update has two.

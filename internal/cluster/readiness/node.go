@@ -12,16 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/cordon"
 )
 
 // Driver says under which names a cluster's plugins offer their devices.
 type Driver struct {
 	// Name is that of the DRA driver.
 	Name string
-	// Resources are the names under which limits get cards.
+	// Resources are those in a Node's status that count cards; see [api.Pool.Counted].
 	Resources []string
 	// Shares is how many of those each device counts for. Below 2 it is one.
 	Shares int
+	// ResourceShares takes the place of Shares for the resources that it has.
+	ResourceShares map[string]int
 }
 
 // NodeSummary is what matters of a Node.
@@ -30,12 +33,13 @@ type NodeSummary struct {
 	UID             types.UID
 	ResourceVersion string
 	// Expected is the label's value, if Labelled.
-	Expected     string
-	Labelled     bool
-	InstanceType string
+	Expected           string
+	Labelled           bool
+	InstanceType, Zone string
 	// ModeLabel is that label's value, which counts only if the plugin follows it.
 	ModeLabel api.Mode
 	Taints    []corev1.Taint
+	Cordons   cordon.Set
 	// Condition is FabricReady. Its Type is empty if the node has none.
 	Condition corev1.NodeCondition
 	// Down says why the node itself is not Ready.
@@ -53,10 +57,12 @@ func (d Driver) NodeOf(node *corev1.Node) NodeSummary {
 	n := NodeSummary{
 		Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion,
 		InstanceType: node.Labels[corev1.LabelInstanceTypeStable],
+		Zone:         node.Labels[corev1.LabelTopologyZone],
+		Cordons:      cordon.Of(node.Annotations),
 		ModeLabel:    api.Mode(node.Labels[api.ModeLabel]),
 		Taints:       node.Spec.Taints,
-		Capacity:     d.Count(node.Status.Capacity) / max(d.Shares, 1),
-		Allocatable:  d.Count(node.Status.Allocatable) / max(d.Shares, 1),
+		Capacity:     d.cardsIn(node.Status.Capacity),
+		Allocatable:  d.cardsIn(node.Status.Allocatable),
 	}
 	n.ListsResource = slices.ContainsFunc(d.Resources, func(name string) bool {
 		_, listed := node.Status.Capacity[corev1.ResourceName(name)]
@@ -77,12 +83,17 @@ func (d Driver) NodeOf(node *corev1.Node) NodeSummary {
 	return n
 }
 
-// Count sums the driver's resources in a list.
-func (d Driver) Count(list corev1.ResourceList) int {
+// SharesOf returns how many of a resource make one card.
+func (d Driver) SharesOf(resource string) int {
+	return max(cmp.Or(d.ResourceShares[resource], d.Shares), 1)
+}
+
+// cardsIn counts the cards behind the driver's resources in a list.
+func (d Driver) cardsIn(list corev1.ResourceList) int {
 	sum := 0
 	for name, quantity := range list {
 		if slices.Contains(d.Resources, string(name)) {
-			sum += int(quantity.Value())
+			sum += int(quantity.Value()) / d.SharesOf(string(name))
 		}
 	}
 	return sum

@@ -10,11 +10,12 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
 
-// Slice is what matters of a ResourceSlice's cards. A node has one pool.
+// Slice is what matters of a ResourceSlice's cards. All of a node's slices are one DRA pool, whatever [api.Pool] each card is in.
 type Slice struct {
 	Node string
 	api.Origin
@@ -27,6 +28,9 @@ type Slice struct {
 	// ServesLimits is true if any card does, healthy or not.
 	ServesLimits bool
 	Faults       []Fault
+	// Cordoned and Degraded are among the healthy.
+	Cordoned []string
+	Degraded []Fault
 }
 
 // Fault is a published device that is not healthy.
@@ -50,6 +54,12 @@ func SliceOf(slice *resourceapi.ResourceSlice) Slice {
 		s.HealthyNames = append(s.HealthyNames, unique.Make(card.Name))
 		if card.ServesLimits {
 			s.ForLimits++
+		}
+		if card.Cordoned {
+			s.Cordoned = append(s.Cordoned, card.Name)
+		}
+		if card.Degraded {
+			s.Degraded = append(s.Degraded, Fault{card.Name, health.LinkDegraded})
 		}
 	}
 	return s

@@ -20,7 +20,7 @@ func (d Driver) TaintRuleOf(rule *resourceapi.DeviceTaintRule) taintrule.Rule {
 	return taintrule.Of(d.Name, rule)
 }
 
-// ruledOut returns the node's cards that have no fault but a rule's taint, each under the first such rule by name.
+// ruledOut returns the node's cards that have no fault or cordon, but a rule's taint, each under the first such rule by name.
 func (f Facts) ruledOut() (cards []Fault) {
 	if len(f.TaintRules) == 0 {
 		return nil
@@ -28,7 +28,7 @@ func (f Facts) ruledOut() (cards []Fault) {
 	pool, _ := api.NewestPool(f.Node.UID, f.Slices, func(s Slice) api.Origin { return s.Origin })
 	for _, s := range pool {
 		for _, card := range s.HealthyNames {
-			if rule := taintrule.Blame(f.TaintRules, f.Node.Name, card.Value()); rule != "" {
+			if rule := taintrule.Blame(f.TaintRules, f.Node.Name, card.Value()); rule != "" && !s.isCordoned(f.Node, card.Value()) {
 				cards = append(cards, Fault{card.Value(), rule})
 			}
 		}
@@ -41,17 +41,5 @@ func (v Verdict) withRules(tainted []Fault) Verdict {
 	if len(tainted) == 0 {
 		return v
 	}
-	v.Healthy -= len(tainted)
-	if v.Cause != "" {
-		v.Cause += "; "
-	}
-	v.Cause += "tainted by " + describe(tainted)
-	const fix = "delete the DeviceTaintRule once its devices may be used again"
-	switch {
-	case v.Ready && v.Healthy < v.Expected:
-		v.Ready, v.Reason, v.Fix = false, DevicesTainted, fix
-	case v.Fix == "":
-		v.Fix = fix
-	}
-	return v
+	return v.without(len(tainted), DevicesTainted, "tainted by "+describe(tainted), "delete the DeviceTaintRule once its devices may be used again")
 }

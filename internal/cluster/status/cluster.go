@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/cordon"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
@@ -66,10 +67,29 @@ type Row struct {
 	Expected  *int `json:"expected"`
 	Published int  `json:"published"`
 	Healthy   int  `json:"healthy"`
+	// Cordoned counts the published cards that would be healthy but for one of the Cordons.
+	Cordoned int      `json:"cordoned,omitempty"`
+	Cordons  []Cordon `json:"cordons,omitempty"`
 	// Allocated counts the cards that claims and limits hold. It is nil if it could not be checked.
 	Allocated *int   `json:"allocated"`
 	Cause     string `json:"cause,omitempty"`
 	Fix       string `json:"fix,omitempty"`
+}
+
+// Cordon keeps new holders off a device, or off the whole node if Device is empty.
+type Cordon struct {
+	Device string `json:"device,omitempty"`
+	Reason string `json:"reason"`
+}
+
+func cordonsOf(set cordon.Set) (all []Cordon) {
+	if set.Node != "" {
+		all = append(all, Cordon{Reason: set.Node})
+	}
+	for _, name := range set.Names() {
+		all = append(all, Cordon{name, set.Devices[name]})
+	}
+	return all
 }
 
 // Failed reports whether the pod waits, was refused or holds a failed device or, without a pod, a node is not ready.
@@ -124,6 +144,7 @@ func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	row := Row{
 		Name: node.Name, State: NotReady, Reason: v.Reason, Tainted: node.Tainted(), API: v.API,
 		Published: v.Published, Healthy: v.Healthy, Cause: v.Cause, Fix: v.Fix,
+		Cordoned: v.Cordoned, Cordons: cordonsOf(node.Cordons),
 	}
 	if node.Gated() && v.Reason != readiness.InvalidExpectation {
 		row.Expected = &v.Expected
@@ -131,7 +152,7 @@ func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	row.Allocated = inv.allocated(facts, v)
 	// The controller reads no claims, so the verdict cannot know why such a node's cards have left allocatable.
 	switched := facts.Rule().On(node.ModeLabel) == api.DevicePlugin && len(inv.claims[node.Name]) > 0
-	if switched && v.Healthy < v.Published {
+	if switched && v.Healthy+v.Cordoned < v.Published {
 		row.Cause += "; claims hold its cards, which it offers to limits after the last of them ends"
 	}
 	// Without a gate, nobody has said that the node should have devices.

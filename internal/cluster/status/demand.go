@@ -2,15 +2,12 @@ package status
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/fabricwire/fabricwire/device"
-	"github.com/fabricwire/fabricwire/internal/api"
 	manifest "github.com/fabricwire/fabricwire/internal/manifest/claim"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -25,7 +22,7 @@ type demand struct {
 
 type request struct {
 	name, class string
-	filter      typeFilter
+	filter      cardFilter
 	// count is 0 for all devices.
 	count int
 	// onNode, unless 0, is how many devices a selector demands that the node has.
@@ -35,89 +32,6 @@ type request struct {
 	// picks is true if the request is for one device by its index.
 	picks       bool
 	tolerations []resourceapi.DeviceToleration
-}
-
-// typeFilter is what is understood of a class: which types it wants, or shuns.
-type typeFilter struct {
-	kinds []string
-	shuns bool
-}
-
-func (f typeFilter) admits(kind string) bool {
-	return f.kinds == nil || kind == "" || slices.Contains(f.kinds, kind) != f.shuns
-}
-
-// admitsClass reports whether the filter admits some device of a class. The class "" is any card.
-func (f typeFilter) admitsClass(class api.Class) bool {
-	switch {
-	case class == "":
-		return f.admitsClass(api.EFA) || f.admitsClass(api.RDMA)
-	case class != api.RDMA:
-		return f.admits(string(class))
-	}
-	return f.kinds == nil || f.shuns ||
-		slices.ContainsFunc(f.kinds, func(kind string) bool { return api.ClassOf(device.Type(kind)) == api.RDMA })
-}
-
-// filterOf returns the filter that admits exactly a class.
-func filterOf(class api.Class) typeFilter {
-	switch class {
-	case "":
-		return typeFilter{kinds: []string{string(device.Neuron)}, shuns: true}
-	case api.RDMA:
-		return typeFilter{kinds: []string{string(device.EFA), string(device.Neuron)}, shuns: true}
-	}
-	return typeFilter{kinds: []string{string(class)}}
-}
-
-const typeAttribute = `device\.attributes\["[^"]+"\]\.` + api.TypeAttribute
-
-// The tests that the chart's classes are made of, without spaces.
-var (
-	driverTest = regexp.MustCompile(`^device\.driver=="([^"]+)"$`)
-	wantsType  = regexp.MustCompile(`^` + typeAttribute + `=="(\w+)"$`)
-	wantsTypes = regexp.MustCompile(`^` + typeAttribute + `in\["([\w",]+)"\]$`)
-	shunsTypes = regexp.MustCompile(`^!\(` + typeAttribute + `in\["([\w",]+)"\]\)$`)
-)
-
-// asType turns the tests that the chart writes under DRANET's name into plain tests of the type.
-var asType = strings.NewReplacer(`.?pciDevice.orValue("")=="ElasticFabricAdapter(EFA)"`, `.type=="efa"`, `.?type.orValue("")`, `.type`)
-
-// readClass reports whether a class selects this driver's devices, and which.
-func readClass(class *resourceapi.DeviceClass, driver string) (ours bool, filter typeFilter, selective bool) {
-	for _, selector := range class.Spec.Selectors {
-		if selector.CEL == nil {
-			selective = true
-			continue
-		}
-		expression := strings.ReplaceAll(strings.Join(strings.Fields(selector.CEL.Expression), ""), "'", `"`)
-		expression = asType.Replace(expression)
-		conjunction := !strings.ContainsAny(expression, "|?")
-		for test := range strings.SplitSeq(expression, "&&") {
-			if m := driverTest.FindStringSubmatch(test); m != nil {
-				ours = ours || m[1] == driver
-			} else if m := wantsType.FindStringSubmatch(test); m != nil && conjunction {
-				filter = typeFilter{kinds: m[1:]}
-			} else if m := wantsTypes.FindStringSubmatch(test); m != nil && conjunction {
-				filter = typeFilter{kinds: strings.Split(m[1], `","`)}
-			} else if m := shunsTypes.FindStringSubmatch(test); m != nil && conjunction && filter.kinds == nil {
-				filter = typeFilter{kinds: strings.Split(m[1], `","`), shuns: true}
-			} else {
-				selective = true
-			}
-		}
-	}
-	return ours, filter, selective
-}
-
-// guessClass is readClass for a user who may not read DeviceClasses. It knows the chart's by their names.
-func guessClass(name string) (ours bool, filter typeFilter) {
-	for _, class := range api.Classes {
-		if name == class.DeviceClass() || name == api.AWSClass && class == api.EFA {
-			return true, filterOf(class)
-		}
-	}
-	return false, typeFilter{}
 }
 
 // demandOf also says what keeps the claim from being allocated on any node. The classes are nil if they are not known.

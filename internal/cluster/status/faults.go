@@ -62,11 +62,15 @@ func (q *podQuestion) kubeletFaults() (faults []string, known bool) {
 		for _, resource := range container.AllocatedResourcesStatus {
 			for _, d := range resource.Resources {
 				// A claim's device goes by its CDI name, or else by driver, pool and name.
-				if !slices.Contains(q.Driver.Resources, string(resource.Name)) && !strings.HasPrefix(string(d.ResourceID), q.Driver.Name+"/") {
+				pool, served := q.inv.resources[string(resource.Name)]
+				if (!served || isNeuron(pool)) && !strings.HasPrefix(string(d.ResourceID), q.Driver.Name+"/") {
 					continue
 				}
 				if known = true; d.Health == corev1.ResourceHealthStatusUnhealthy {
 					id, _ := api.ParseID(string(d.ResourceID))
+					if api.IsUnit(id) {
+						id = "a card of pool " + pool.Name
+					}
 					faults = append(faults, id+" is unhealthy: "+cmp.Or(ptr.Deref(d.Message, ""), "`fabricwire status` gives its node's cause"))
 				}
 			}

@@ -110,7 +110,7 @@ func (inv *inventory) readLimits(ctx context.Context, nodes []string) error {
 }
 
 // add leaves out a limit that is served through DRA, which has a claim and counts as that.
-func (h limitHoldings) add(pod *corev1.Pod, resources map[string]api.Class) {
+func (h limitHoldings) add(pod *corev1.Pod, resources map[string]api.Pool) {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 	if claimed := pod.Status.ExtendedResourceClaimStatus; claimed != nil {
 		for _, mapping := range claimed.RequestMappings {
@@ -138,10 +138,19 @@ func (inv *inventory) allocated(facts readiness.Facts, v readiness.Verdict) *int
 			claimed++
 		}
 	}
-	// The device plugin gives out the least shared cards first, so each share is another card until all have one.
 	limited := 0
-	for _, name := range inv.sources.Driver.Resources {
-		limited += inv.limits[node.Name][name].count
+	for name, held := range inv.limits[node.Name] {
+		pool, cards := inv.resources[name], inv.offers[node.Name][name].cards
+		switch {
+		case isNeuron(pool):
+		case cards == 0:
+			limited += held.count
+		case pool.AllCards:
+			limited += cards
+		default:
+			// The device plugin gives out the least shared cards first, so each share is another card until all have one.
+			limited += min(held.count, cards)
+		}
 	}
 	if v.Published == 0 {
 		// Without a plugin, nothing tells how many cards the node has.

@@ -1,9 +1,7 @@
 package status
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -33,16 +31,31 @@ func (inv *inventory) readInstall(ctx context.Context, options Options) error {
 	if !options.KeepShares {
 		driver.Shares = install.Shares
 	}
-	neuron := install.Resources[api.Neuron]
-	if !options.KeepResources {
-		driver.Resources = slices.DeleteFunc(slices.Sorted(maps.Values(install.Resources)), func(name string) bool { return name == neuron })
-	}
-	inv.resources = map[string]api.Class{}
-	if neuron != "" {
-		inv.resources[neuron] = api.Neuron
+	inv.resources = map[string]api.Pool{}
+	for _, pool := range install.Pools() {
+		if pool.Resource != "" && (isNeuron(pool) || !options.KeepResources || slices.Contains(driver.Resources, pool.Resource)) {
+			inv.resources[pool.Resource] = pool
+		}
 	}
 	for _, name := range driver.Resources {
-		inv.resources[name] = cmp.Or(install.Resources.Class(name), api.Defaults().Class(name))
+		if _, known := inv.resources[name]; !known && options.KeepResources {
+			inv.resources[name] = api.Pool{Name: string(api.Defaults().Class(name)), Resource: name}
+		}
+	}
+
+	driver.Resources, driver.ResourceShares = nil, map[string]int{}
+	for name, pool := range inv.resources {
+		if isNeuron(pool) {
+			continue
+		}
+		if pool.Name == "" || pool.IsDefault() {
+			pool.Shares = max(driver.Shares, 1)
+			inv.resources[name] = pool
+		}
+		counted, perCard := pool.Counted()
+		driver.Resources, driver.ResourceShares[counted] = append(driver.Resources, counted), perCard
 	}
 	return nil
 }
+
+func isNeuron(pool api.Pool) bool { return pool.Name == string(api.Neuron) }

@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
@@ -27,10 +26,10 @@ type inventory struct {
 	// classes are by name. They are nil if the user may not read them.
 	classes map[string]*resourceapi.DeviceClass
 	// selected has a filter for each class that may select the driver's devices.
-	selected []typeFilter
+	selected []cardFilter
 	rule     api.ModeRule
-	// resources gives the class of each resource that limits can name, or "" for any card.
-	resources map[string]api.Class
+	// resources gives the pool of each resource that limits can name. One without a name is any card.
+	resources map[string]api.Pool
 
 	nodes      []readiness.NodeSummary
 	slices     map[string][]readiness.Slice
@@ -41,8 +40,10 @@ type inventory struct {
 	blind      bool
 	// taintRules has those that name no pool under "".
 	taintRules map[string][]taintrule.Rule
-	// cardTypes are the types of the cards in a node's slices.
-	cardTypes map[string][]device.Type
+	// cardKinds are the pairs of type and pool among the cards in a node's slices.
+	cardKinds map[string][]api.Published
+	// offers are a node's resources for limits, by name.
+	offers map[string]map[string]offer
 	// accelerators are the driver's devices that no column counts.
 	accelerators map[string][]string
 	// claims and limits give what each kind of holder has. Each is nil if the user may not read it.
@@ -58,7 +59,8 @@ func newInventory(sources readiness.Sources) *inventory {
 		sources:      sources,
 		accelerators: map[string][]string{},
 		taintRules:   map[string][]taintrule.Rule{},
-		cardTypes:    map[string][]device.Type{},
+		cardKinds:    map[string][]api.Published{},
+		offers:       map[string]map[string]offer{},
 		slices:       map[string][]readiness.Slice{},
 		plugins:      map[string][]readiness.Plugin{},
 		reports:      map[string][]report.Report{},
@@ -117,6 +119,7 @@ func (inv *inventory) optional(err error) error {
 func (inv *inventory) readNodes(ctx context.Context, question *podQuestion) error {
 	_, err := inv.sources.Nodes().Each(ctx, func(node *corev1.Node) {
 		inv.nodes = append(inv.nodes, inv.sources.Driver.NodeOf(node))
+		inv.offers[node.Name] = inv.offersOf(node)
 		if question != nil {
 			question.seeNode(node)
 		}
@@ -130,11 +133,12 @@ func (inv *inventory) readSlices(ctx context.Context, question *podQuestion) err
 		s := readiness.SliceOf(slice)
 		inv.slices[s.Node] = append(inv.slices[s.Node], s)
 		for _, entry := range slice.Spec.Devices {
-			switch published := api.PublishedOf(entry); {
+			published := api.PublishedOf(entry)
+			switch kind := (api.Published{Type: published.Type, Pool: published.Pool}); {
 			case !published.IsCard():
 				inv.accelerators[s.Node] = append(inv.accelerators[s.Node], entry.Name)
-			case !slices.Contains(inv.cardTypes[s.Node], published.Type):
-				inv.cardTypes[s.Node] = append(inv.cardTypes[s.Node], published.Type)
+			case !slices.Contains(inv.cardKinds[s.Node], kind):
+				inv.cardKinds[s.Node] = append(inv.cardKinds[s.Node], kind)
 			}
 		}
 		if question != nil {

@@ -52,7 +52,6 @@ type placement struct {
 
 	unselected map[string]bool
 	slices     map[string][]sliceEntries
-	offers     map[string]map[string]offer
 	obstacles  []Obstacle
 	byCause    map[string]int
 }
@@ -72,7 +71,7 @@ func newPlacement(pod *corev1.Pod, inv *inventory) *placement {
 	return &placement{
 		pod: pod, inv: inv, affinity: nodeaffinity.GetRequiredNodeAffinity(pod),
 		pinned: map[string]string{}, unselected: map[string]bool{}, byCause: map[string]int{},
-		slices: map[string][]sliceEntries{}, offers: map[string]map[string]offer{},
+		slices: map[string][]sliceEntries{},
 	}
 }
 
@@ -96,7 +95,7 @@ func (p *placement) wantResources() {
 		if quantity.IsZero() {
 			continue
 		}
-		r := request{count: int(quantity.Value()), filter: filterOf(p.inv.resources[name])}
+		r := request{count: int(quantity.Value()), filter: filterOf(p.inv.resources[name].Name)}
 		for _, className := range slices.Sorted(maps.Keys(p.inv.classes)) {
 			class := p.inv.classes[className]
 			ours, filter, _ := readClass(class, p.inv.sources.Driver.Name)
@@ -131,7 +130,6 @@ func (q *podQuestion) seeNode(node *corev1.Node) {
 	if p := q.placementOn(node.Name); p != nil {
 		matches, _ := p.affinity.Match(node) // the scheduler too takes an invalid term as no match
 		p.unselected[node.Name] = !matches
-		p.offers[node.Name] = p.inv.offersOf(node)
 	}
 }
 
@@ -154,7 +152,7 @@ func (q *podQuestion) needsPodsOf(node readiness.NodeSummary) bool {
 		return false
 	}
 	s := p.stockOf(node)
-	return node.Name == q.pod.Spec.NodeName || s.leftOut(typeFilter{}) > 0 ||
+	return node.Name == q.pod.Spec.NodeName || s.leftOut(cardFilter{}) > 0 ||
 		slices.ContainsFunc(s.entries, func(e entry) bool { return e.ServesLimits })
 }
 
@@ -163,7 +161,7 @@ func (p *placement) stockOf(node readiness.NodeSummary) stock {
 	rule := facts.Rule()
 	pool, _ := api.NewestPool(node.UID, p.slices[node.Name], func(s sliceEntries) api.Origin { return s.origin })
 	s := stock{
-		offers: p.offers[node.Name], promised: map[string]int{}, hasSlices: len(pool) > 0,
+		offers: p.inv.offers[node.Name], promised: map[string]int{}, hasSlices: len(pool) > 0,
 		claims: p.inv.claims[node.Name], seesClaims: p.inv.claims != nil,
 		limits: p.inv.limits[node.Name], seesLimits: p.inv.limits != nil,
 		node: node.Name, taintRules: facts.TaintRules,
@@ -192,7 +190,7 @@ func (q *podQuestion) consider(node readiness.NodeSummary, row Row) {
 		o.Cause = cmp.Or(o.Cause, "has enough free devices now")
 	case len(s.limits) > 0:
 		// The node has refused the pod's claim, as it does when a limit has won the race for its cards.
-		o = s.servesLimits(typeFilter{})
+		o = s.servesLimits(cardFilter{})
 	default:
 		return
 	}
@@ -223,11 +221,17 @@ func (p *placement) obstacle(node readiness.NodeSummary, row Row, s stock) Obsta
 	}
 	o := p.shortage(s)
 	switch {
-	// A rule's taint does not bar a limit, or a claim that tolerates it.
-	case row.Healthy == 0 && row.State == NotReady && row.Reason != readiness.DevicesTainted && (o.distance != otherKind || o.Detail == ""):
+	case row.Healthy == 0 && row.Reason == readiness.DevicesCordoned && o.Cause != "":
+		return Obstacle{Cause: "has only cordoned devices", Detail: row.Cause, distance: short}
+	// A claim may tolerate a rule's taint or a cordon's.
+	case row.Healthy == 0 && row.State == NotReady && row.Reason != readiness.DevicesTainted && row.Reason != readiness.DevicesCordoned &&
+		(o.distance != otherKind || o.Detail == ""):
 		return Obstacle{Cause: "has no healthy device (" + row.Reason + ")", Detail: row.Cause, distance: short}
 	case o.Cause == "":
 		return Obstacle{Cause: "has enough free devices, so look at the claim's selectors, other drivers' devices, CPU and memory", distance: enough}
+	}
+	if o.Detail != "" && !node.Cordons.Empty() {
+		o.Detail += "; " + readiness.DescribeCordons(node.Cordons)
 	}
 	o.Detail = cmp.Or(o.Detail, row.Cause)
 	return o

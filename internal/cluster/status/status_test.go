@@ -101,7 +101,7 @@ gpu-10  Degraded          -         2          1        0          port-down: pc
 gpu-2   Ready             4         4          4        1          -
 plugin  Ready             2         2          2        1          -
 
-Fix for gpu-11: launch the node with all its interfaces, or lower the label fabricwire.io/expected-devices; if it has them all, run fabricwire doctor on the node
+Fix for gpu-11: launch the node with all its interfaces, or lower the label fabricwire.io/expected-devices; an excluded card, or one whose port has never been up, does not count, so if it has them all, run fabricwire doctor on the node
 Fix for gpu-10: run fabricwire doctor on the node
 6 nodes: 1 not ready, 1 degraded, 2 ready, 2 without devices
 `

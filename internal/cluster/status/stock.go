@@ -56,17 +56,19 @@ func (r request) tolerates(taint resourceapi.DeviceTaint) bool {
 }
 
 // keepsOff tells which of the device's taints the request does not tolerate.
-func (e entry) keepsOff(r request) (fault, limits bool) {
+func (e entry) keepsOff(r request) (fault, cordoned, limits bool) {
 	for _, taint := range e.taints {
 		switch {
 		case !api.KeepsClaimsOff(taint) || r.tolerates(taint):
 		case taint.Key == api.OtherAPITaint:
 			limits = true
+		case taint.Key == api.CordonTaint:
+			cordoned = true
 		default:
 			fault = true
 		}
 	}
-	return fault, limits
+	return fault, cordoned, limits
 }
 
 // stock is one node's devices while a pod's demands are counted against them.
@@ -89,8 +91,8 @@ type stock struct {
 
 // sorted is a node's devices as one request finds them.
 type sorted struct {
-	free                 []entry
-	unhealthy, forLimits int
+	free                           []entry
+	unhealthy, cordoned, forLimits int
 	// holders has a claim for each device that is held.
 	holders []string
 	// rules has a DeviceTaintRule for each device that one keeps from the request.
@@ -111,12 +113,14 @@ func (s stock) sort(r request) sorted {
 	found := sorted{forLimits: s.leftOut(r.filter)}
 	for _, e := range s.entries {
 		holder, held := s.claims[e.Name]
-		fault, limits := e.keepsOff(r)
+		fault, cordoned, limits := e.keepsOff(r)
 		rule := s.ruleAgainst(e, r)
 		switch {
-		case !r.filter.admits(string(e.Type)):
+		case !r.filter.admits(e.Published):
 		case fault:
 			found.unhealthy++
+		case cordoned:
+			found.cordoned++
 		case rule != "":
 			found.rules = append(found.rules, rule)
 		case limits:
@@ -156,7 +160,7 @@ func (s stock) shortage(d demand) (o Obstacle) {
 func (s stock) lacks(r request, promise bool) Obstacle {
 	found := s.sort(r)
 	free := len(found.free)
-	total := free + found.unhealthy + found.forLimits + len(found.holders) + len(found.rules)
+	total := free + found.unhealthy + found.cordoned + found.forLimits + len(found.holders) + len(found.rules)
 	need := cmp.Or(r.count, total)
 	if r.count == 0 && r.selective {
 		need = 1
@@ -176,11 +180,14 @@ func (s stock) lacks(r request, promise bool) Obstacle {
 			s.promised[r.class] = need
 		}
 		return Obstacle{}
-	case found.forLimits > 0 && total-found.unhealthy-len(found.rules) >= need:
+	case found.forLimits > 0 && total-found.unhealthy-found.cordoned-len(found.rules) >= need:
 		return s.servesLimits(r.filter)
 	}
 	cause := fmt.Sprintf("has %d free of the %d needed: %d published, %d unhealthy, %d allocated",
 		free, need, total, found.unhealthy, len(found.holders))
+	if found.cordoned > 0 {
+		cause += fmt.Sprintf(", %d cordoned", found.cordoned)
+	}
 	if found.forLimits > 0 {
 		cause += fmt.Sprintf(", %d kept for limits", found.forLimits)
 	}
