@@ -43,8 +43,9 @@ func newStatusCommand() *cobra.Command {
 	output := oneOf("table", "json")
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show every node's devices, problems first, or why a pod waits",
-		Long: "Show every node's devices, problems first, or why a pod waits.\n\n" +
+		Short: "Show every node's devices, why a pod waits, or whether its cards move data",
+		Long: "Show every node's devices, problems first. With --pod, show why a pod waits or, for one that runs,\n" +
+			"each card's health and whether it moves data. That takes the right to get pods/proxy in the plugin's namespace.\n\n" +
 			"The exit status is 1 if a node is not ready or, with --pod, if the pod is pending, failed at admission or holds a failed device.",
 		Example: "  fabricwire status\n  fabricwire status -o json\n  kubectl fabricwire --pod trainer-0 -n research",
 		Args:    cobra.NoArgs,
@@ -54,12 +55,16 @@ func newStatusCommand() *cobra.Command {
 			} else if pod.Name != "" && pod.Namespace == "" {
 				pod.Namespace, _, _ = cluster.config().Namespace() // sources reports a bad kubeconfig
 			}
+			if options.Sample < 0 {
+				return usagef("--sample cannot be negative")
+			}
 			sources, err := cluster.sources()
 			if err != nil {
 				return err
 			}
 			options.KeepResources, options.KeepShares = cmd.Flags().Changed("resource-names"), cmd.Flags().Changed("shares")
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+			options.PodOnly = output.value != "json"
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout+options.Sample)
 			defer cancel()
 			result, err := status.Describe(ctx, sources, options)
 			switch {
@@ -78,7 +83,8 @@ func newStatusCommand() *cobra.Command {
 	flags := cmd.Flags()
 	cluster.register(flags, "; unless it is given, the DeviceClasses tell")
 	flags.StringVar(&cluster.context, "context", "", "`name` of the kubeconfig's context")
-	flags.StringVar(&options.Pod.Name, "pod", "", "say why the pod of this `name` waits")
+	flags.StringVar(&options.Pod.Name, "pod", "", "say why the pod of this `name` waits, or how its cards do")
+	flags.DurationVar(&options.Sample, "sample", 2*time.Second, "how long to watch a running pod's cards; 0 does not ask its node")
 	flags.StringVarP(&options.Pod.Namespace, "namespace", "n", "", "the pod's `namespace`; by default the context's")
 	flags.StringVar(&options.PluginNamespace, "plugin-namespace", "", "`namespace` of the plugin's pods; by default found from its DaemonSet")
 	flags.BoolVar(&options.All, "all", false, "also list the nodes that have no devices and are meant to have none")

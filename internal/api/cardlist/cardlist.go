@@ -35,6 +35,8 @@ type Card struct {
 	Reason string `json:"reason,omitempty"`
 	// Degraded says how a link that works falls short.
 	Degraded string `json:"degraded,omitempty"`
+	// Cordon is the reason for which the card takes no new holders.
+	Cordon string `json:"cordon,omitempty"`
 	// Skipped is set for a card that is not offered though nothing is wrong with it.
 	Skipped device.SkipCode `json:"skipped,omitempty"`
 	// Shared is true if another pod holds the card too.

@@ -1,5 +1,5 @@
 // Package status describes a whole cluster's devices, and why a pod waits for
-// them. It only reads.
+// them or how it uses them. It only reads.
 package status
 
 import (
@@ -27,6 +27,10 @@ type Options struct {
 	KeepResources, KeepShares bool
 	// Pod is a pod to explain, unless its Name is empty.
 	Pod types.NamespacedName
+	// Sample is how long the cards of a running Pod are watched. If it is 0, its node is not asked.
+	Sample time.Duration
+	// PodOnly leaves out the nodes where the answer for the Pod does not need them.
+	PodOnly bool
 }
 
 // State sums up a node.
@@ -95,7 +99,7 @@ func cordonsOf(set cordon.Set) (all []Cordon) {
 // Failed reports whether the pod waits, was refused or holds a failed device or, without a pod, a node is not ready.
 func (c Cluster) Failed() bool {
 	if c.Pod != nil {
-		return c.Pod.Waiting || c.Pod.Refused || len(c.Pod.Faults) > 0
+		return c.Pod.Waiting || c.Pod.Refused || len(c.Pod.Faults) > 0 || slices.ContainsFunc(c.Pod.Cards, Card.failed)
 	}
 	return slices.ContainsFunc(c.Nodes, func(n Row) bool { return n.State == NotReady })
 }
@@ -112,9 +116,17 @@ func Describe(ctx context.Context, sources readiness.Sources, options Options) (
 		if question, err = askAbout(ctx, inv, options.Pod); err != nil {
 			return Cluster{}, err
 		}
+		question.watchCards(ctx, options)
 	}
-	if err := inv.gather(ctx, options.PluginNamespace, question); err != nil {
-		return Cluster{}, err
+	// Whoever may read a pod can ask about it, as far as the answer does not depend on the nodes.
+	needsNodes := question == nil || question.placement != nil
+	if needsNodes || !options.PodOnly {
+		if err := inv.gather(ctx, options.PluginNamespace, question); err != nil {
+			if needsNodes || inv.optional(err) != nil {
+				return Cluster{}, err
+			}
+			inv.nodes = nil
+		}
 	}
 	now := time.Now()
 	cluster := Cluster{Nodes: []Row{}, NotChecked: inv.notChecked}

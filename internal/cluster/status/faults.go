@@ -25,16 +25,19 @@ func (q *podQuestion) findFaults(ctx context.Context) error {
 	// The kubelet's word stands if the user may not read the claims.
 	q.result.Faults = reported
 	var faults []string
+	holds := false
 	for _, podClaim := range q.pod.Spec.ResourceClaims {
 		claim, _, err := q.claimOf(ctx, podClaim)
 		if err != nil {
 			return err
 		}
 		if claim != nil {
+			holds = holds || hasDeviceOf(claim, q.Driver.Name)
 			known = known || len(claim.Status.Devices) > 0
 			faults = append(faults, claimFaults(claim, q.Driver.Name)...)
 		}
 	}
+	q.mayHoldClaims = holds
 	if len(faults) > 0 {
 		q.result.Faults = faults
 	}
@@ -42,6 +45,11 @@ func (q *podQuestion) findFaults(ctx context.Context) error {
 		return nil
 	}
 	return q.quoteLastWarning(ctx)
+}
+
+func hasDeviceOf(claim *resourceapi.ResourceClaim, driver string) bool {
+	ours := func(result resourceapi.DeviceRequestAllocationResult) bool { return result.Driver == driver }
+	return claim.Status.Allocation != nil && slices.ContainsFunc(claim.Status.Allocation.Devices.Results, ours)
 }
 
 func claimFaults(claim *resourceapi.ResourceClaim, driver string) []string {

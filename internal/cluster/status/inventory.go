@@ -110,10 +110,15 @@ func (inv *inventory) optional(err error) error {
 	if !apierrors.IsForbidden(err) {
 		return err
 	}
+	inv.skip(err.Error())
+	return nil
+}
+
+// skip notes what could not be checked.
+func (inv *inventory) skip(why string) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.notChecked = append(inv.notChecked, err.Error())
-	return nil
+	inv.notChecked = append(inv.notChecked, why)
 }
 
 func (inv *inventory) readNodes(ctx context.Context, question *podQuestion) error {

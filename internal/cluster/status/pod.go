@@ -17,7 +17,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
-// Pod says why a pod waits.
+// Pod says why a pod waits, or how the cards of a running one do.
 type Pod struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -29,6 +29,9 @@ type Pod struct {
 	Cause   string `json:"cause,omitempty"`
 	// Faults say which of the devices that it holds have failed.
 	Faults []string `json:"faults,omitempty"`
+	// Cards are those that a running pod holds, and Traffic sums up in words whether they moved data.
+	Cards   []Card `json:"cards,omitempty"`
+	Traffic string `json:"traffic,omitempty"`
 	// Obstacles say what stands in the way on each node.
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 	// Scheduler is the scheduler's own last word.
@@ -41,6 +44,8 @@ type podQuestion struct {
 	inv    *inventory
 	pod    *corev1.Pod
 	result Pod
+	// mayHoldClaims is false once it is known that none of the pod's claims has a device of the driver.
+	mayHoldClaims bool
 	// placement is nil if the cause is known without a look at the nodes.
 	placement *placement
 }
@@ -50,7 +55,7 @@ func askAbout(ctx context.Context, inv *inventory, name types.NamespacedName) (*
 	if err != nil {
 		return nil, fmt.Errorf("get pod %s: %w", name, err)
 	}
-	q := &podQuestion{Sources: inv.sources, inv: inv, pod: pod, result: Pod{
+	q := &podQuestion{Sources: inv.sources, inv: inv, pod: pod, mayHoldClaims: len(pod.Spec.ResourceClaims) > 0, result: Pod{
 		Namespace: pod.Namespace, Name: pod.Name, Phase: string(pod.Status.Phase), Node: pod.Spec.NodeName,
 		Waiting: pod.Status.Phase == corev1.PodPending, Refused: failedAtAdmission(pod),
 	}}

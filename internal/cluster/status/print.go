@@ -3,8 +3,11 @@ package status
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/terminal"
 	"github.com/fabricwire/fabricwire/internal/output/text"
 )
@@ -77,6 +80,7 @@ func (p Pod) print(page *terminal.Page) {
 	for _, fault := range p.Faults {
 		page.Linef("  %s", fault)
 	}
+	p.printCards(page)
 	for i, o := range p.Obstacles {
 		if i == shownObstacles {
 			page.Linef("  and %s, which -o json shows", text.Count(len(p.Obstacles)-i, "more cause"))
@@ -98,4 +102,64 @@ func (p Pod) print(page *terminal.Page) {
 	if p.Scheduler != "" {
 		page.Linef("The scheduler says: %s", p.Scheduler)
 	}
+}
+
+func (p Pod) printCards(page *terminal.Page) {
+	if len(p.Cards) == 0 {
+		return
+	}
+	var rows [][]terminal.Span
+	for _, c := range p.Cards {
+		state := terminal.Good.Of("healthy")
+		if c.failed() {
+			state = terminal.Bad.Of(c.Fault)
+		} else if c.Degraded {
+			state = terminal.Warning.Of(health.LinkDegraded)
+		}
+		traffic := map[Traffic]terminal.Style{Moving: terminal.Good, Idle: terminal.Warning}[c.Traffic].Of(string(c.Traffic))
+		sent, received := c.rates()
+		rows = append(rows, slices.Concat(terminal.Normal.Each(c.Name, c.IBName), []terminal.Span{state, traffic},
+			terminal.Normal.Each(sent, received, c.note())))
+	}
+	page.Line()
+	page.Table([]string{"DEVICE", "VERBS NAME", "HEALTH", "TRAFFIC", "SENT", "RECEIVED", "NOTE"}, rows)
+	if p.Traffic != "" {
+		page.Line()
+		page.Linef("%s", p.Traffic)
+	}
+}
+
+// rates are in bits, as a link's speed is, or in packets for a card that counts no bytes.
+func (c Card) rates() (sent, received string) {
+	const bitsPerByte = 8
+	if r := c.BytesPerSecond; r != nil {
+		return scaled(r.Sent*bitsPerByte, "b/s"), scaled(r.Received*bitsPerByte, "b/s")
+	}
+	if r := c.PacketsPerSecond; r != nil {
+		return scaled(r.Sent, "pkt/s"), scaled(r.Received, "pkt/s")
+	}
+	return "", ""
+}
+
+// scaled writes 1234567 as "1.2 M" before the unit.
+func scaled(amount float64, unit string) string {
+	prefixes := []string{"", "k", "M", "G"}
+	for len(prefixes) > 1 && amount >= 1000 {
+		amount, prefixes = amount/1000, prefixes[1:]
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(amount, 'f', 1, 64), ".0") + " " + prefixes[0] + unit
+}
+
+func (c Card) note() string {
+	var notes []string
+	if c.Reason != "" {
+		notes = append(notes, c.Reason)
+	}
+	if c.Cordon != "" {
+		notes = append(notes, "cordoned: "+c.Cordon)
+	}
+	if c.Shared {
+		notes = append(notes, "shared")
+	}
+	return strings.Join(notes, "; ")
 }
