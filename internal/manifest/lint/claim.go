@@ -16,7 +16,6 @@ var (
 	tooManyDevices    = newRule("too-many-devices", finding.Error, "split it into several claims; `fabricwire template` does that and keeps them aligned")
 	allWithConstraint = newRule("all-with-constraint", finding.Error, "ask for a count in place of All, or remove the constraint")
 	invalidCount      = newRule("invalid-count", finding.Error, "write a number from 1 up without quotes, or remove the request")
-	slowClaim         = newRule("slow-claim", finding.Error, "pick each device by its index, as `fabricwire template` and `fabricwire migrate` do")
 )
 
 // The API's limit on the requests and on the constraints of a claim.
@@ -29,7 +28,6 @@ func (l *linter) checkClaim(c *workload.Claim) {
 	}
 	requests := c.Devices.Items("requests")
 	total, allEFAs := int64(0), 0
-	var search searchSize
 	for _, request := range requests {
 		alternatives := workload.Alternatives(request)
 		counts := make([]int64, len(alternatives))
@@ -37,7 +35,6 @@ func (l *linter) checkClaim(c *workload.Claim) {
 			counts[i] = l.checkCount(c, alternative)
 			l.checkSelectors(c.Object, alternative, l.onlyOurs(alternative))
 		}
-		search.add(l.catalog, alternatives, counts)
 		total += slices.Min(counts)
 		if len(alternatives) == 1 && isAll(alternatives[0]) && alternatives[0].Get("selectors") == nil &&
 			c.Requests[request.Text("name")] == workload.EFA {
@@ -52,13 +49,8 @@ func (l *linter) checkClaim(c *workload.Claim) {
 			"%s asks for all EFAs and more; a claim holds at most %d devices, and a p5 has that many EFAs", c, claim.MaxDevices)
 	}
 	constraints := c.Devices.Items("constraints")
-	if search.total > claim.QuickCount && total <= claim.MaxDevices {
-		r := slowClaim
-		if len(constraints) > 0 && search.largest <= claim.QuickCount {
-			r = r.as(finding.Warning) // Constraints may cut the search short.
-		}
-		l.report(r, c.Devices.Get("requests").Line,
-			"%s leaves the scheduler to choose %d devices; above %d, a node that is a few short can stall it for 10 s at each try", c, search.total, claim.QuickCount)
+	if total <= claim.MaxDevices {
+		l.reportSlow(l.searchOf(c), c.Devices.Get("requests").Line, c.String())
 	}
 	for _, constraint := range constraints[:min(len(constraints), maxListed)] {
 		for _, request := range requests[:min(len(requests), maxListed)] {
@@ -66,21 +58,6 @@ func (l *linter) checkClaim(c *workload.Claim) {
 			l.checkConstraintAttribute(c, constraint, request)
 		}
 	}
-}
-
-// A searchSize counts the devices of a claim that the scheduler is free to choose.
-type searchSize struct{ total, largest int64 }
-
-// add takes a request for one device with a selector to be for a particular one, as the chart's admission policy does.
-func (s *searchSize) add(catalog workload.Catalog, alternatives []*source.Node, counts []int64) {
-	var most int64
-	for i, alternative := range alternatives {
-		picks := counts[i] == 1 && len(alternative.Items("selectors")) > 0
-		if !picks && !isAll(alternative) && catalog.Class(alternative.Text("deviceClassName")) != (workload.Class{}) {
-			most = max(most, counts[i])
-		}
-	}
-	s.total, s.largest = s.total+most, max(s.largest, most)
 }
 
 func isAll(alternative *source.Node) bool { return alternative.Text("allocationMode") == "All" }

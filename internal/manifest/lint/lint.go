@@ -28,10 +28,10 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 		}
 	}
 	catalog := workload.NewCatalog(files...)
-	unused := unusedTemplates(catalog, files)
+	unused, searches := unusedTemplates(catalog, files), map[*workload.Claim]search{}
 	findings := []finding.Finding{}
 	for _, in := range inputs {
-		l := &linter{catalog: catalog, unused: unused, file: in.name, seen: map[finding.Finding]bool{}}
+		l := &linter{catalog: catalog, unused: unused, searches: searches, file: in.name, seen: map[finding.Finding]bool{}}
 		if in.err != nil {
 			l.unreadable(in.err)
 		} else {
@@ -50,6 +50,7 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 type linter struct {
 	catalog  workload.Catalog
 	unused   []*workload.Claim
+	searches map[*workload.Claim]search // many pods may name one claim
 	file     string
 	findings []finding.Finding
 	seen     map[finding.Finding]bool // aliases bring the same line up again

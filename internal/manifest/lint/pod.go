@@ -45,10 +45,15 @@ func (l *linter) checkPod(pod *workload.Pod) workload.Fabric {
 			l.checkAccess(pod, c, fabrics[i])
 		}
 	}
+	if all == workload.Pooled {
+		l.report(notChecked.withFix("put efa, ib or roce in the name of the pool or class"), pod.Spec.Line,
+			"no class of %s tells the kind of its cards, so its settings, huge pages and zone were not checked", pod.Owner)
+	}
 	// What is written is wrong in any form, but only a whole pod spec shows what is missing.
 	switch {
 	case pod.Form == workload.Whole:
 		l.checkReferences(pod)
+		l.checkJointSearch(pod)
 		l.checkMemory(pod, fabrics)
 	case all != 0 && pod.Form == workload.Patch:
 		l.report(notChecked.withFix(renderFirst), pod.Spec.Line, "%s has no %s, so it is a patch, and was not checked for what it lacks", pod.Owner, pod.Lacks())
@@ -73,7 +78,8 @@ func (l *linter) checkLimits(pod *workload.Pod, c workload.Container, claimed wo
 			continue
 		}
 		fabrics |= fabric
-		if claimed&fabric != 0 && api.Defaults().Class(name) != "" {
+		// Each pool takes its own turns between the two kinds.
+		if claimed&fabric != 0 && claimed&workload.Pooled == 0 && api.Defaults().Class(name) != "" {
 			l.report(bothAPIs, asked.Line, "%s asks for %s in a pod that also has a claim for such cards, but a node serves only one kind at a time", c, name)
 		}
 		_, err := workload.CountOf(c.Resource(name))

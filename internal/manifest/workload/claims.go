@@ -18,11 +18,16 @@ type Fabric int
 const (
 	EFA Fabric = 1 << iota
 	RDMA
+	// Pooled marks the cards of a set that the administrator has defined. Alone, it stands for cards of an unknown kind.
+	Pooled
 )
 
 var (
 	efaWord  = regexp.MustCompile(`(?:^|[^a-z])efas?(?:$|[^a-z])`)
 	rdmaWord = regexp.MustCompile(`(?:^|[^a-z])(?:rdma|infiniband|roce)(?:$|[^a-z])`)
+	// These tell only in the name of a class that is known to be fabricwire's.
+	verbsWord  = regexp.MustCompile(`(?:^|[^a-z])(?:ib|iwarp|umad)(?:$|[^a-z])`)
+	chartClass = regexp.MustCompile(`(?:efa|rdma|umad|neuron)\.fabricwire\.io`)
 )
 
 // FabricOf tells from its words what a class, claim or resource is for. Clusters add their own, so no list would do.
@@ -99,7 +104,23 @@ func classOf(object Object) Class {
 	if !strings.Contains(selectors.String(), api.DefaultDriver) {
 		return Class{}
 	}
-	return Class{Fabric: cmp.Or(FabricOf(object.Name), FabricOf(selectors.String())), Own: true}
+	fabric := cmp.Or(FabricOf(object.Name), FabricOf(selectors.String()))
+	if fabric == 0 && !strings.Contains(selectors.String(), string(api.Neuron)) {
+		fabric = Pooled
+	}
+	return Class{Fabric: fabric, Own: true}
+}
+
+// fabricOfOwn judges the name of a class that the chart makes, for its deviceClasses or for a pool.
+func fabricOfOwn(name string) Fabric {
+	fabric := FabricOf(name)
+	if fabric == 0 && verbsWord.MatchString(name) {
+		fabric = RDMA
+	}
+	if name != api.AWSClass && !chartClass.MatchString(name) {
+		fabric |= Pooled
+	}
+	return fabric
 }
 
 // Prefer lets a file's claims take the place of other files' claims with the same names.
@@ -118,7 +139,7 @@ func (c Catalog) Class(name string) Class {
 	name = Short(name)
 	// Kustomize can add to either end of the name.
 	if strings.Contains(name, "."+api.DefaultDriver) || name == api.AWSClass {
-		return Class{Fabric: FabricOf(name), Own: true}
+		return Class{Fabric: fabricOfOwn(name), Own: true}
 	}
 	if class, defined := c.classes[name]; defined {
 		return class
