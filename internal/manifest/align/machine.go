@@ -84,6 +84,8 @@ type Machine struct {
 	lacksIndexes bool
 	// hint ends the message that there are no accelerators.
 	hint string
+	// pools has, by DeviceClass, the same machine with only the cards of a named pool. Its own cards are in none.
+	pools map[string]*Machine
 }
 
 func newMachine() *Machine {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
@@ -59,9 +61,21 @@ type planner struct {
 
 // Plan returns the claims for a wish, or explains why m cannot meet it.
 func (m *Machine) Plan(wish Wish) (Plan, error) {
+	if pool := m.pools[wish.NICClass]; pool != nil {
+		return pool.Plan(wish)
+	}
+	pools := strings.Join(slices.Sorted(maps.Keys(m.pools)), " or ")
+	if pools != "" && m.hasNoCards() {
+		return Plan{}, fmt.Errorf("all the node's cards are in pools; give --device-class %s", pools)
+	}
 	p, err := m.plan(wish)
-	if err != nil {
+	if err != nil && pools != "" {
+		return Plan{}, fmt.Errorf("%w; for the cards in a pool, give --device-class %s", err, pools)
+	} else if err != nil {
 		return Plan{}, err
+	}
+	if pools != "" {
+		p.caveat("the claims take no card of a pool; for those, give --device-class %s", pools)
 	}
 	if !p.plain && m.lacksIndexes {
 		return Plan{}, errors.New("these claims pick cards by their index, which the node does not publish; upgrade fabricwire first")

@@ -40,7 +40,7 @@ func FromNode(ctx context.Context, client kubernetes.Interface, node, driver str
 		return nil, fmt.Errorf("get node %q: %w", node, err)
 	}
 	m := fromSlices(newestPools(object.UID, list.Items), driver)
-	if m.leavesOut || m.hasNoCards() && offersCards(object) {
+	if m.leavesOut || m.hasNoCards() && len(m.pools) == 0 && offersCards(object) {
 		return nil, fmt.Errorf("node %q serves limits now, so its ResourceSlices leave out its cards; "+
 			"name an idle node of the same type, or use --simulate or --root", node)
 	}
@@ -74,6 +74,21 @@ func newestPools(node types.UID, all []resourceapi.ResourceSlice) (current []*re
 }
 
 func fromSlices(current []*resourceapi.ResourceSlice, driver string) *Machine {
+	m := fromPool(current, driver, api.Pool.IsDefault)
+	m.pools = map[string]*Machine{}
+	for _, s := range current {
+		for _, entry := range s.Spec.Devices {
+			pool := api.Pool{Name: api.PoolOf(entry)}
+			if s.Spec.Driver == driver && !pool.IsDefault() && m.pools[pool.DeviceClass()] == nil {
+				m.pools[pool.DeviceClass()] = fromPool(current, driver, func(other api.Pool) bool { return other == pool })
+			}
+		}
+	}
+	return m
+}
+
+// fromPool leaves out the cards of other pools, which have another class and count their indexes anew.
+func fromPool(current []*resourceapi.ResourceSlice, driver string, wanted func(api.Pool) bool) *Machine {
 	m := newMachine()
 	m.hint = "; a node's slices show them only if a DRA driver serves them"
 	for _, s := range current {
@@ -87,11 +102,14 @@ func fromSlices(current []*resourceapi.ResourceSlice, driver string) *Machine {
 			switch {
 			case s.Spec.Driver == driver:
 				kind, u.variety = Kind(api.ClassOf(published.Type)), varietyOf(published.Type)
+				m.leavesOut = m.leavesOut || published.LeftOut > 0
+				if kind != Neuron && !wanted(api.Pool{Name: api.PoolOf(entry)}) {
+					continue
+				}
 				u.index, _ = strconv.Atoi(p[api.IndexAttribute])
 				u.rateGbps, _ = strconv.Atoi(p["rateGbps"])
 				m.lacksIndexes = m.lacksIndexes || p[api.IndexAttribute] == ""
 				m.shares = max(m.shares, published.Shares)
-				m.leavesOut = m.leavesOut || published.LeftOut > 0
 			case !isVendors || slices.Contains([]string{"mig", "vfio", "amdgpu-partition"}, p["type"]):
 				continue
 			}

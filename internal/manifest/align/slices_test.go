@@ -1,6 +1,7 @@
 package align
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -53,5 +54,34 @@ func TestNodeWithoutIndexesGetsOnlyPlainCounts(t *testing.T) {
 	testkit.Must(t, err)
 	if small, large := outcome(m, Wish{NICs: 4}), outcome(m, Wish{NICs: 16}); small != "4e" || !strings.Contains(large, "upgrade fabricwire") {
 		t.Errorf("got %s, and %s", small, large)
+	}
+}
+
+func TestClaimsTakeTheCardsOfOnePool(t *testing.T) {
+	cards := func(pool string, n int) (entries string) {
+		for i := range n {
+			entries += fmt.Sprintf("attributes: {type: {string: infiniband}, pool: {string: %s}, index: {int: %d}}, ", pool, i)
+		}
+		return entries
+	}
+	read := func(entries string) *Machine {
+		m, err := fromNode(t, "{metadata: {name: a}, spec: {driver: fabricwire.io, devices: ["+entries+"]}}")
+		testkit.Must(t, err)
+		return m
+	}
+	m := read(cards("compute", 10) + cards("storage", 2) + cards("rdma", 1))
+	whole, err := m.Plan(Wish{NICs: 10, NICClass: "compute.fabricwire.io"})
+	testkit.Must(t, err)
+	if text := whole.Manifest("", ""); !strings.Contains(text, "countOnNode.orValue(-1) == 10") || strings.Count(text, "index.orValue(-1) == 1\"") != 1 {
+		t.Errorf("for a whole pool:\n%s", text)
+	}
+	const hint = "--device-class compute.fabricwire.io or storage.fabricwire.io"
+	if rest, err := m.Plan(Wish{NICs: 1}); err != nil || !strings.Contains(fmt.Sprint(rest.Caveats), hint) {
+		t.Errorf("for the card in no pool: %v and %v", rest.Caveats, err)
+	}
+	for _, machine := range []*Machine{m, read(cards("compute", 10) + cards("storage", 2))} {
+		if _, err := machine.Plan(Wish{NICs: 2}); !strings.Contains(fmt.Sprint(err), hint) {
+			t.Errorf("for more cards than are in no pool: %v", err)
+		}
 	}
 }
