@@ -83,7 +83,8 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 		if d.count.Placeholder != "" && (c.Machine == nil || c.Machine.EFAs() > claim.QuickCount) {
 			return nil, &refusal{
 				at, fmt.Sprintf("%s may expand to more than %d, and a claim with such a count can stall the scheduler", d.count, claim.QuickCount),
-				fmt.Sprintf("run migrate after the substitution; or name a machine with at most %d EFAs, with --simulate, --root or --node", claim.QuickCount),
+				fmt.Sprintf("keep this file, and convert it as you apply it: `envsubst < FILE | fabricwire migrate - | kubectl apply -f -`; "+
+					"or name a machine with at most %d EFAs, with --simulate, --root or --node", claim.QuickCount),
 			}
 		}
 		if !d.count.IsZero() && c.catalog.Claimed(pod, container)&workload.EFA != 0 {
