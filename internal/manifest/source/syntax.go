@@ -118,7 +118,8 @@ func (l *locator) locateEntries(s *syntax, n *yaml.Node, depth int) error {
 		s.end++
 	}
 	var key *syntax
-	for _, child := range n.Content {
+	for i, child := range n.Content {
+		n.Content[i] = nil // The parser's tree is as large as ours, and need not be held beside it.
 		value, err := l.locate(child, depth+1)
 		if err != nil {
 			return err
