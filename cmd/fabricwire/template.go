@@ -84,6 +84,7 @@ type topologyFlags struct {
 
 func (f *topologyFlags) register(flags *pflag.FlagSet, acceleratorClass *string) {
 	f.hardware.register(flags)
+	f.hardware.registerFilter(flags)
 	f.kube.register(flags)
 	flags.StringVar(&f.node, "node", "", "read the ResourceSlices of the cluster's node with this `name`")
 	flags.StringVar(acceleratorClass, "accelerator-class", "", "`DeviceClass` of the accelerators, if not gpu.nvidia.com, gpu.amd.com, neuron.fabricwire.io or what the node has")
@@ -100,6 +101,9 @@ func (f *topologyFlags) read(ctx context.Context) (*align.Machine, error) {
 	}
 	if f.hardware.machine != "" || f.hardware.root != "/" {
 		return nil, usagef("give only one of --root, --simulate and --node")
+	}
+	if !f.hardware.filter.Include.IsZero() || !f.hardware.filter.Exclude.IsZero() {
+		return nil, usagef("--node takes no --include or --exclude: a node publishes only the cards that it has chosen")
 	}
 	client, err := f.kube.client()
 	if err != nil {
