@@ -9,6 +9,7 @@ import (
 
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
@@ -36,6 +37,7 @@ var shortfalls = []shortfall{
 	{"g6.48xlarge", 3, 1, fewerCards},
 	{"g6.48xlarge", 4, 1, fewerCards},
 	{"p4d.24xlarge", 1, 4, fewerCards},
+	{"p4de.24xlarge", 1, 4, fewerCards},
 	{"trn1.32xlarge", 1, 8, fewerCards},
 	{"trn1.32xlarge", 3, 4, unlinked},
 	{"trn1.32xlarge", 5, 2, unlinked},
@@ -58,6 +60,18 @@ func (n *node) accelerators() (flag string, total int) {
 		return "--neuron", n.machine.Neurons
 	}
 	return "--gpus", len(gpuSlice(n.machine).Spec.Devices)
+}
+
+// fabricCards returns the most cards that the machine has of one type, since no pod gets two.
+func (n *node) fabricCards() (most int) {
+	counts := map[device.Type]int{}
+	for _, d := range n.snapshot.Devices {
+		if d.Type != device.Neuron {
+			counts[d.Type]++
+			most = max(most, counts[d.Type])
+		}
+	}
+	return most
 }
 
 // pack fills the node with pods of count accelerators, and checks that the template said how many fit.
@@ -95,7 +109,7 @@ func (n *node) testEveryCount(t *testing.T) {
 		if i := slices.IndexFunc(shortfalls, func(s shortfall) bool { return s.machine == n.machine.Name && s.count == count }); i >= 0 {
 			want = shortfalls[i].pods
 		}
-		each, cards := len(pods[0])-count, len(n.snapshot.Devices)-n.machine.Neurons
+		each, cards := len(pods[0])-count, n.fabricCards()
 		if len(pods) != want || total%count == 0 && len(pods)*each != cards {
 			t.Errorf("%d pods of %d accelerators and %d cards fit; want %d, and no card left if no accelerator is", len(pods), count, each, want)
 		}

@@ -184,8 +184,8 @@ func (n *node) everyClaim(t *testing.T) (all []searched) {
 			}
 		}
 	}
-	for count := 1; count <= len(cards); count++ {
-		if !lab.Full() && count%8 != 0 && count != 9 && count != len(cards) {
+	for count, most := 1, n.fabricCards(); count <= most; count++ {
+		if !lab.Full() && count%8 != 0 && count != 9 && count != most {
 			continue
 		}
 		add(align.Wish{NICs: count})
