@@ -30,6 +30,7 @@ var examples = []example{
 	{file: "mpijob-hpc7g.yaml", machine: "c5n.18xlarge", devices: 1, pods: 1}, // one EFA, like an hpc7g
 	{file: "nccl-tests-p5.yaml", machine: "p5.48xlarge", devices: 40, pods: 1, flag: "--gpus", count: 8},
 	{file: "p5-fraction.yaml", machine: "p5.48xlarge", devices: 10, pods: 4, flag: "--gpus", count: 2},
+	{file: "all-efas.yaml", machine: "p5.48xlarge", devices: 32, pods: 1, flag: "--nics", count: 32},
 	{file: "infiniband.yaml", machine: "infiniband", devices: 1, pods: 12},
 	{file: "trainium.yaml", machine: "trn1.32xlarge", devices: 6, pods: 4, flag: "--neuron", count: 4},
 	{file: "shared-efa.yaml", machine: "c5n.18xlarge", devices: 1, pods: 1},
