@@ -43,7 +43,7 @@ func (h *Host) exclude(s *Snapshot) {
 		return
 	}
 	for i, skipped := range s.Skipped {
-		if !skipped.Faulty() {
+		if !skipped.Faulty() && skipped.Code != NoVerbsModule {
 			continue
 		}
 		if reason := e.reason(skipped.Device()); reason != "" {

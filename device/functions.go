@@ -31,10 +31,32 @@ func withFunction(fsys fs.FS, dir string, pci PCI) PCI {
 	return pci
 }
 
-// firstNetdev returns the name of the function's first network interface, or "".
+// firstNetdev returns the name of the function's first network interface, or "". In switchdev mode the function has
+// its representors too.
 func firstNetdev(fsys fs.FS, function string) string {
-	if netdevs, _ := hostfs.List(fsys, function+"/net"); len(netdevs) > 0 {
-		return netdevs[0]
+	netdevs, _ := hostfs.List(fsys, function+"/net")
+	for _, name := range netdevs {
+		if len(netdevs) == 1 || !representorName.MatchString(hostfs.Optional(fsys, path.Join(function, "net", name, "phys_port_name"))) {
+			return name
+		}
 	}
 	return ""
+}
+
+// netdevOf returns the card's network interface under the host's name. A virtual function's can be moved into a pod,
+// and its port then shows the pod's name for it, which would change the card's pool while it is held.
+func (h *Host) netdevOf(fsys fs.FS, function string, d *Device) string {
+	netdev := d.Netdev
+	if netdev == "" {
+		netdev = firstNetdev(fsys, function)
+	}
+	if d.Function != VirtualFunction {
+		return netdev
+	}
+	if names, err := hostfs.Names(fsys, function+"/net"); err == nil && len(names) == 0 {
+		last, _ := h.netdevs.Load(d.Name)
+		netdev, _ = last.(string)
+	}
+	h.netdevs.Store(d.Name, netdev)
+	return netdev
 }

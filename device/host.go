@@ -39,6 +39,12 @@ type Host struct {
 	crowded sync.Map
 	// served holds, by name, the Type of each function that has had a verbs device.
 	served sync.Map
+	// beenUp holds the names of the cards that a scan has found up.
+	beenUp sync.Map
+	// netdevs holds, by name, the network interface that each virtual function last had on the host.
+	netdevs sync.Map
+	// polls are the running reads of port states, by file.
+	polls slow.Reads[struct{}]
 	// exclusion is nil if every card is served.
 	exclusion atomic.Pointer[exclusion]
 }

@@ -102,6 +102,12 @@ func (h *Host) scanBus(s *Snapshot, seen map[string]bool) error {
 		// Sysfs does not show that an Ethernet function can do RoCE, so go by whether it once had a verbs device.
 		earlier, _ := h.served.Load(functionName(address))
 		kind, served := earlier.(Type)
+		if strings.HasPrefix(class, "0x0200") && !pci.isEFA() {
+			if skipped, found := h.idleEthernet(s, dir, pci, served); found {
+				s.Skipped = append(s.Skipped, skipped)
+				continue
+			}
+		}
 		switch {
 		case served:
 			s.Skipped = append(s.Skipped, h.idleFunction(dir, pci, kind))

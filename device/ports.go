@@ -16,6 +16,9 @@ func readPorts(fsys fs.FS, dir string) ([]Port, error) {
 	if err != nil {
 		return nil, err
 	}
+	if inSwitchdev(fsys, dir, names) {
+		names = uplinks(fsys, dir, names)
+	}
 	var ports []Port
 	for _, name := range names {
 		number, err := strconv.Atoi(name)

@@ -79,6 +79,7 @@ func (h *Host) scan(ibNames []string) (Snapshot, error) {
 	wiring := wiringOf(instancetype.Of(h.fsys))
 	wiring.markEFAs(&s)
 	h.exclude(&s)
+	h.markSpares(&s)
 	if h.neuron {
 		if err := h.scanNeuron(&s, wiring); err != nil {
 			return Snapshot{}, err
@@ -165,10 +166,14 @@ func (h *Host) describe(d *Device) *fault {
 	if d.Type == InfiniBand && main.Active() {
 		d.Subnet, d.PKeys = readPartitions(fsys, fmt.Sprintf("%s/ports/%d", dir, main.Number))
 	}
+	if d.Function != "" {
+		d.Board, d.SlowLink = hostfs.Optional(fsys, dir+"/board_id"), readSlowLink(h.fsys, d)
+	}
 	if d.Address != "" {
 		function := dir + "/device"
-		if d.Netdev == "" {
-			d.Netdev = firstNetdev(fsys, function)
+		d.Netdev = h.netdevOf(fsys, function, d)
+		if !d.Up() {
+			d.Down = readDown(fsys, dir, d)
 		}
 		if d.Type == InfiniBand {
 			manager, err := h.managesNVLink(d.Address, function, forever)

@@ -50,6 +50,8 @@ type Device struct {
 	Groups       Groups `json:"deviceGroups,omitzero"`
 	KernelDriver string `json:"kernelDriver,omitempty"`
 	Firmware     string `json:"firmware,omitempty"`
+	// Board is the maker's id of the board, which differs between cards with the same chip.
+	Board string `json:"boardID,omitempty"`
 	// RateGbps and Netdev are those of the first active port, or else the first port.
 	RateGbps float64 `json:"rateGbps,omitempty"`
 	Netdev   string  `json:"netdev,omitempty"`
@@ -57,6 +59,9 @@ type Device struct {
 	Subnet string   `json:"ibSubnet,omitempty"`
 	PKeys  []string `json:"ibPKeys,omitempty"`
 	Ports  []Port   `json:"ports"`
+	// Down is zero for a card that is up.
+	Down
+	SlowLink *SlowLink `json:"slowPCIeLink,omitempty"`
 	// Nodes are what a program opens to use this device and no other.
 	Nodes []Node `json:"nodes"`
 	// UMADNodes send management datagrams, which can reconfigure the fabric.
@@ -139,6 +144,10 @@ const (
 	Unreadable     SkipCode = "device-unreadable"
 	NVLinkManager  SkipCode = "nvlink-manager"
 	PassedThrough  SkipCode = "passed-through"
+	// Bonded is a function whose port now belongs to a bond's verbs device.
+	Bonded SkipCode = "bonded"
+	// NoVerbsModule is an Ethernet card that could do RDMA, on a host that may well not want that.
+	NoVerbsModule SkipCode = "verbs-module-missing"
 	// Excluded is a card that is left to the host; see [Host.Exclude].
 	Excluded SkipCode = "excluded"
 )
@@ -149,24 +158,27 @@ type Skipped struct {
 	Type   Type   `json:"type,omitempty"`
 	IBName string `json:"ibName,omitempty"`
 	PCI
-	Groups Groups   `json:"deviceGroups,omitzero"`
-	Code   SkipCode `json:"code"`
-	Reason string   `json:"reason"`
+	Groups       Groups   `json:"deviceGroups,omitzero"`
+	KernelDriver string   `json:"kernelDriver,omitempty"`
+	Code         SkipCode `json:"code"`
+	Reason       string   `json:"reason"`
 }
 
 // Faulty reports whether the device ought to be usable.
 func (s Skipped) Faulty() bool {
-	return s.Code != NVLinkManager && s.Code != PassedThrough && s.Code != Excluded
+	return !slices.Contains([]SkipCode{NVLinkManager, PassedThrough, Bonded, NoVerbsModule, Excluded}, s.Code)
 }
 
 // Device returns what is known of the skipped device. It has no ports and no nodes.
 func (s Skipped) Device() Device {
-	return Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI, Groups: s.Groups}
+	return Device{Name: s.Name, Type: s.Type, IBName: s.IBName, PCI: s.PCI, Groups: s.Groups, KernelDriver: s.KernelDriver}
 }
 
 // Skip returns d as a device that is skipped for that reason.
 func (d Device) Skip(code SkipCode, reason string) Skipped {
-	return Skipped{Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Groups: d.Groups, Code: code, Reason: reason}
+	return Skipped{
+		Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Groups: d.Groups, KernelDriver: d.KernelDriver, Code: code, Reason: reason,
+	}
 }
 
 // Active reports whether the port can carry traffic.
@@ -186,6 +198,13 @@ func (s Snapshot) Find(name string) (Device, bool) {
 		}
 	}
 	return Device{}, false
+}
+
+// Removed reports whether d, which s no longer has, was a virtual function that was removed on purpose, as by lowering
+// sriov_numvfs. A fault that takes it away takes its parent too.
+func (s Snapshot) Removed(d Device) bool {
+	return d.Parent != "" && (slices.ContainsFunc(s.Devices, func(parent Device) bool { return parent.Address == d.Parent }) ||
+		slices.ContainsFunc(s.Skipped, func(parent Skipped) bool { return parent.Address == d.Parent && !parent.Faulty() }))
 }
 
 // Offered returns s as it should be offered to new users, given what was on

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// rescanInterval catches what raises no event, such as a port going down.
+	// rescanInterval catches what raises no event, such as a new rate or partition key.
 	rescanInterval = 30 * time.Second
 	// efaRescanInterval replaces it where there are only sound EFAs. The kernel gives their ports a constant state.
 	efaRescanInterval = 2 * time.Minute
@@ -40,8 +40,10 @@ func (h *Host) Watch(ctx context.Context, changed func(Snapshot)) error {
 			last = &s
 			changed(s)
 		}
+		stopPolling := h.pollPorts(ctx, s.Devices)
 		select {
 		case <-ctx.Done():
+			stopPolling()
 			return nil
 		case <-time.After(nextScan(s)):
 		case <-h.stale:
@@ -51,6 +53,7 @@ func (h *Host) Watch(ctx context.Context, changed func(Snapshot)) error {
 			default:
 			}
 		}
+		stopPolling()
 	}
 }
 

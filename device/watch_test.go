@@ -132,3 +132,15 @@ func TestOnlyANodeOfSoundEFAsIsScannedLessOften(t *testing.T) {
 			nextScan(efas), nextScan(cards), nextScan(broken), nextScan(Snapshot{}))
 	}
 }
+
+func TestWatchPollsAPortThatGoesDownAndComesBack(t *testing.T) {
+	m := machine(t, "roce")
+	h, dir := onDisk(t, m)
+	await := watch(t, h)
+	await("the cards", settledWith(3))
+	// With no counter to show the earlier link, only the Host's own memory tells this card from a spare.
+	testkit.Must(t, os.WriteFile(filepath.Join(dir, m.NICs[1].SysPath(), "ports/1/state"), []byte(simulate.Down), 0o644))
+	await("the dead port", func(s Snapshot) bool { return len(s.Devices) == 3 && !s.Devices[1].Up() && !s.Devices[1].Spare })
+	testkit.Must(t, simulate.SetPortState(dir, m.NICs[1], simulate.Active))
+	await("its return", func(s Snapshot) bool { return len(s.Devices) == 3 && s.Devices[1].Up() })
+}

@@ -6,6 +6,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -32,18 +33,23 @@ func Hardware(s device.Snapshot, want Expectation) []finding.Finding {
 			healthy++
 		}
 	}
-	findings := slices.Concat(faultyDevices(s), portsDown(s, want.Devices > 0 && healthy >= want.Devices))
+	findings := slices.Concat(faultyDevices(s), missingModules(s), portsDown(s, want.Devices > 0 && healthy >= want.Devices))
 	if healthy < want.Devices {
 		fix := "Attach the missing interfaces in the launch template or node class and replace the node, or expect fewer."
 		if len(findings) > 0 {
 			fix = "Repair the devices that the other findings name, or replace the node."
+		} else if len(s.Excluded) > 0 {
+			fix = "Excluded cards do not count; `fabricwire list` shows them. Include more, or expect fewer."
 		}
 		findings = append(findings, finding.New(finding.Error, "too-few-devices",
 			"%d of %d expected devices are usable", healthy, want.Devices).WithFix(fix))
 	}
 	if len(s.Devices) == 0 && len(findings) == 0 {
-		findings = append(findings, finding.New(finding.Info, "no-devices", "this machine has no RDMA device to hand out").
-			WithFix("If it should have one, attach it (on EC2, an interface of type efa or efa-only, at launch) or load its driver."))
+		fix := "If it should have one, attach it (on EC2, an interface of type efa or efa-only, at launch) or load its driver."
+		if len(s.Excluded) > 0 {
+			fix = "All of its cards are excluded; `fabricwire list` shows why."
+		}
+		findings = append(findings, finding.New(finding.Info, "no-devices", "this machine has no RDMA device to hand out").WithFix(fix))
 	}
 	usable, unusable := countEFAs(s)
 	if most, known := instancetype.MaxEFA(want.InstanceType); known && usable+unusable < most {
@@ -119,29 +125,23 @@ func describe(address, ibName string) string {
 	return cmp.Or(address, ibName)
 }
 
-// portsDown is lenient when the node has all that is expected of it, because the
-// second port of a card is often left without a cable.
-func portsDown(s device.Snapshot, enough bool) []finding.Finding {
+// missingModules gives one finding for all the Ethernet cards that lack the same verbs module.
+func missingModules(s device.Snapshot) []finding.Finding {
+	addresses := map[string][]string{}
+	for _, d := range s.Skipped {
+		if d.Code == device.NoVerbsModule {
+			addresses[d.VerbsModule()] = append(addresses[d.VerbsModule()], d.Address)
+		}
+	}
 	var findings []finding.Finding
-	for _, d := range s.Devices {
-		severity := finding.Error
-		if d.Up() || enough {
-			severity = finding.Warning
+	for _, module := range slices.Sorted(maps.Keys(addresses)) {
+		kind := "Ethernet card"
+		if strings.HasPrefix(module, "mlx") {
+			kind = "ConnectX Ethernet card"
 		}
-		for _, port := range d.Ports {
-			if port.Active() {
-				continue
-			}
-			fix := "Check the cable and the switch port."
-			switch {
-			case port.LinkLayer == "InfiniBand" && port.State != "DOWN":
-				fix = "The link is up but no subnet manager has configured it: check that one runs on the fabric."
-			case port.LinkLayer == "Ethernet":
-				fix = "Bring the port's network interface up, and check the cable and the switch port."
-			}
-			findings = append(findings, finding.New(severity, "port-down",
-				"port %d of %s is %s", port.Number, describe(d.Address, d.IBName), port.State).WithFix(fix))
-		}
+		findings = append(findings, finding.New(finding.Warning, string(device.NoVerbsModule),
+			"%s is not loaded, so there is no verbs device for %s (%s)", module, text.Count(len(addresses[module]), kind), text.Some(addresses[module], 8)).
+			WithFix(fmt.Sprintf("Run `modprobe %s` as root on the node. If the host does not want RDMA there, exclude the cards.", module)))
 	}
 	return findings
 }

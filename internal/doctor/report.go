@@ -52,7 +52,8 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	}
 	if slices.Contains(layers, hardwareLayer) {
 		want := Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}
-		report.Add(hardwareLayer, slices.Concat(Hardware(health.SkipDead(device.FromFS(fsys), s), want), neuronFaults(s, setup.Neuron)))
+		alive := health.SkipDead(device.FromFS(fsys), s)
+		report.Add(hardwareLayer, slices.Concat(Hardware(alive, want), degradedLinks(fsys, alive), neuronFaults(s, setup.Neuron)))
 	}
 	if slices.Contains(layers, hostLayer) {
 		report.Add(hostLayer, setup.Views.explain(Host(fsys, s)))
@@ -64,13 +65,13 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 }
 
 // MostDevices returns what --expect max stands for: the instance type's maximum of EFAs, or else all of the node's
-// cards. Excluded cards do not count.
+// cards. Excluded and spare cards do not count.
 func MostDevices(fsys fs.FS, setup Setup) (int, error) {
 	s, err := scan(fsys, setup)
 	s = s.Fabric()
 	most, known := instancetype.MaxEFA(instancetype.Of(fsys))
 	if !known {
-		most = len(s.Devices)
+		most = len(slices.DeleteFunc(s.Devices, func(d device.Device) bool { return d.Spare }))
 	}
 	for _, d := range s.Skipped {
 		switch {

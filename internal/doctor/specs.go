@@ -105,7 +105,8 @@ func specFault(file string, data []byte, s device.Snapshot, driver string) strin
 		owner device.Device
 	}
 	live, verbsNames := map[string]owned{}, map[string]bool{}
-	for _, d := range s.Devices {
+	// A pod keeps a card that is excluded after it starts.
+	for _, d := range slices.Concat(s.Devices, s.Excluded) {
 		verbsNames[d.IBName] = true
 		for _, node := range slices.Concat(d.Nodes, d.UMADNodes) {
 			live[node.Path] = owned{node, d}

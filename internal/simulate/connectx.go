@@ -49,7 +49,7 @@ func sriov() Machine {
 		m.addConnectX(parent, card.id, card.class, fmt.Sprintf("mlx5_%d", len(m.NICs)), card.port)
 		for i := range 4 {
 			f, port := behindPort(card.root, numa), card.port
-			f.Address, f.PhysicalFunction = address(card.root+1, 0, 1+i), parent.Address
+			f.Address, f.PhysicalFunction, f.VirtualIndex = address(card.root+1, 0, 1+i), parent.Address, i
 			port.Netdev += fmt.Sprintf("v%d", i)
 			m.addConnectX(f, connectXVirtual, card.class, fmt.Sprintf("mlx5_%d", len(m.NICs)), port)
 		}

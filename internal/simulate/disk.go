@@ -73,8 +73,14 @@ func SetPortCounter(dir string, nic NIC, name string, value uint64) error {
 	return t.write(dir)
 }
 
-// SetPortState gives a NIC's first port a state, such as [Down]. As in the kernel, that raises no file event.
+// SetPortState gives a NIC's first port a state, such as [Down]. As in the kernel, that raises no file event,
+// and a link that goes down is counted.
 func SetPortState(dir string, nic NIC, state string) error {
+	if state == Down {
+		if err := SetPortCounter(dir, nic, "link_downed", 1); err != nil {
+			return err
+		}
+	}
 	return overwrite(filepath.Join(dir, nic.SysPath(), "ports/1/state"), state)
 }
 

@@ -34,6 +34,8 @@ type Function struct {
 	VPD      string
 	// PhysicalFunction is the address of a virtual function's parent, which lies beside it.
 	PhysicalFunction string
+	// VirtualIndex is its number under that parent.
+	VirtualIndex int
 	// Link is zero for a function that shows no PCIe link.
 	Link PCIeLink
 	// Netdev is the function's network interface, if it is not its port's, and Bond the bond that enslaves it.

@@ -68,6 +68,7 @@ func (t tree) function(f Function) {
 	}
 	if f.PhysicalFunction != "" {
 		t.link(dir+"/physfn", path.Join(path.Dir(dir), f.PhysicalFunction))
+		t.link(path.Join(path.Dir(dir), f.PhysicalFunction, "virtfn"+strconv.Itoa(f.VirtualIndex)), dir)
 	}
 	if f.Link != (PCIeLink{}) {
 		t.pcieLink(dir, f.Link)

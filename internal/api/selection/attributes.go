@@ -62,7 +62,10 @@ func (c card) hides(a attribute) bool {
 		return !c.Up()
 	case "ibSubnet", api.PKeysAttribute:
 		return !c.Up() && (c.Type == device.InfiniBand || c.Type == "")
-	case api.TypeAttribute, "ibName", "dra.net/rdmaDevice", "kernelDriver", "firmware", "netdev":
+	case "netdev":
+		// A pod may have taken a virtual function's interface.
+		return c.Netdev == "" && (skipped || c.Function == device.VirtualFunction && c.Type == device.RoCE)
+	case api.TypeAttribute, "ibName", "dra.net/rdmaDevice", "kernelDriver", "firmware":
 		_, shown := c.attributes[resourceapi.QualifiedName(a)]
 		return skipped && !shown
 	}

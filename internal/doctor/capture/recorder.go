@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,6 +21,8 @@ import (
 
 // attributeLimit is the largest page size, which bounds a sysfs attribute.
 const attributeLimit = 64 << 10
+
+var guidAtEnd = regexp.MustCompile(`([0-9a-f]{4}:){3}[0-9a-f]{4}\s*$`)
 
 // recorder is a node that notes every file that is looked at. A directory's
 // other entries stay unknown, so a capture names nothing that no check needed.
@@ -127,7 +130,7 @@ func (r *recorder) openDir(name, place string) (fs.File, error) {
 	if err != nil {
 		return nil, r.failed(name, err, false)
 	}
-	// Of a card's network interfaces, only the names are read.
+	// Of a card's network interfaces, the names alone say something.
 	if strings.HasPrefix(place, "sys/") && path.Base(place) == "net" {
 		names, _ := hostfs.List(r.node, name)
 		for _, netdev := range names {
@@ -154,6 +157,12 @@ func (r *recorder) content(name, place string) ([]byte, error) {
 			return mark, err
 		}
 		return nil, err
+	}
+	if path.Base(place) == "node_guid" || path.Base(path.Dir(place)) == "gids" {
+		// A GUID is as good as a serial number. Only whether there is one matters.
+		if guid := guidAtEnd.Find(data); len(bytes.Trim(guid, "0:\r\n")) > 0 {
+			data = append(data[:len(data)-len(guid)], "0000:0000:0000:0001\n"...)
+		}
 	}
 	return data, err
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Gauge is a numeric attribute that is kept open, because looking it up costs far more than reading it.
+// Gauge is a short attribute that is kept open, because looking it up costs far more than reading it.
 // An open attribute holds up neither the removal of its device nor the unloading of its driver.
 //
 // The zero value is closed. It is not safe for concurrent use.
@@ -38,18 +38,24 @@ func (g *Gauge) Open(fsys fs.FS, name string) {
 
 // Read returns the current value, or false if the attribute must be looked up again.
 func (g *Gauge) Read() (uint64, bool) {
+	text, _ := g.Text()
+	value, err := strconv.ParseUint(text, 10, 64)
+	return value, err == nil
+}
+
+// Text is Read for an attribute that is no number.
+func (g *Gauge) Text() (string, bool) {
 	if g.file == nil {
-		return 0, false
+		return "", false
 	}
 	var text [32]byte
 	var stat unix.Stat_t
 	n, err := unix.Pread(g.fd, text[:], 0)
 	if err != nil || g.copied && (unix.Fstat(g.fd, &stat) != nil || stat.Nlink == 0) {
 		g.Close()
-		return 0, false
+		return "", false
 	}
-	value, err := strconv.ParseUint(string(bytes.TrimSpace(text[:n])), 10, 64)
-	return value, err == nil
+	return string(bytes.TrimSpace(text[:n])), true
 }
 
 // Close may be called on a closed gauge.

@@ -27,19 +27,24 @@ const (
 // Fault is what a [Probe] finds wrong with a card. It is zero for a sound one.
 type Fault struct{ Code, Reason string }
 
+// dead is false for a card that is only slow.
+func (f Fault) dead() bool { return f.Code != "" && f.Code != LinkDegraded }
+
 var (
 	lostCommand = Fault{Unresponsive, "it left a command unanswered, so the kernel lets no program open it (" + LostCommands + " is above 0)"}
 	hung        = Fault{Unresponsive, "its firmware sends no keep-alives and does not answer a command"}
 	stalled     = Fault{string(device.Unreadable), "its counters did not answer within " + firstWait.String()}
 )
 
-// Probe looks for EFAs that have died. Discovery reads no counters, so to it they look sound.
+// Probe looks for EFAs that have died, and for links with errors. Discovery reads no counters, so to it they look sound.
 // It is safe for concurrent use.
 type Probe struct {
 	host    *device.Host
 	changed func()
 	reads   slow.Reads[struct{}]
 	ports   slow.Reads[bool]
+	samples slow.Reads[struct{}]
+	beats   atomic.Uint64
 	// sweeping is true while one goroutine goes from card to card.
 	sweeping atomic.Bool
 
@@ -47,7 +52,7 @@ type Probe struct {
 	cards map[string]*card
 }
 
-// card is what is known of one EFA.
+// card is what is known of one card.
 type card struct {
 	// counters belong to the card's one running read. The rest belongs to the probe's lock.
 	counters counters
@@ -56,6 +61,7 @@ type card struct {
 	// unread counts the beats since a read last returned.
 	unread int
 	pulse  pulse
+	link   linkTrend
 }
 
 func (c *card) fault() Fault {
@@ -66,6 +72,8 @@ func (c *card) fault() Fault {
 		return stalled
 	case c.pulse.stopped():
 		return hung
+	case c.link.verdict != "":
+		return Fault{LinkDegraded, c.link.verdict}
 	}
 	return Fault{}
 }
@@ -75,7 +83,7 @@ func NewProbe(host *device.Host, changed func()) *Probe {
 	return &Probe{host: host, changed: changed, cards: map[string]*card{}}
 }
 
-// Faults returns the cards that were dead when they were last read, by name.
+// Faults returns the cards that were dead or had link errors when they were last read, by name.
 func (p *Probe) Faults() map[string]Fault {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -102,8 +110,12 @@ func (p *Probe) Run(devices []device.Device) {
 	}
 }
 
-// Beat reads the EFAs among devices, and follows their keep-alives. It waits for no card.
+// Beat reads the EFAs among devices, and follows their keep-alives. Now and then it samples every card's link.
+// It waits for no card.
 func (p *Probe) Beat(devices []device.Device) {
+	if p.beats.Add(1)%beatsPerSample == 1 {
+		go p.sampleLinks(devices)
+	}
 	// A goroutine for each card would be much of an idle node's CPU time, so that is only for when one hangs.
 	sweep := p.sweeping.CompareAndSwap(false, true)
 	for d := range efas(devices) {
@@ -160,7 +172,7 @@ func (p *Probe) Check(devices []device.Device) (verdict func() error) {
 			}
 		}
 		faults := p.Faults()
-		if i := slices.IndexFunc(devices, func(d device.Device) bool { return faults[d.Name].Code != "" }); i >= 0 {
+		if i := slices.IndexFunc(devices, func(d device.Device) bool { return faults[d.Name].dead() }); i >= 0 {
 			return fmt.Errorf("device %s is not usable: %s", devices[i].Name, faults[devices[i].Name].Reason)
 		}
 		return nil

@@ -49,7 +49,7 @@ func inBubble(t *testing.T, period time.Duration, test func(*testing.T, *firmwar
 }
 
 func (f *firmware) Open(name string) (fs.File, error) {
-	if !strings.Contains(name, f.first+"/") || path.Base(path.Dir(name)) != "hw_counters" {
+	if !strings.Contains(name, f.first+"/") || path.Base(path.Dir(name)) != "hw_counters" || path.Base(name) == "retrans_pkts" {
 		return f.ReadLinkFS.Open(name)
 	}
 	f.lock.Lock()

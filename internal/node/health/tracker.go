@@ -48,7 +48,9 @@ func (s State) Healthy() bool { return s.Code == "" }
 type record struct {
 	State
 	// faulty is the undamped verdict.
-	faulty    bool
+	faulty bool
+	// beenUp is true once this process or an earlier one has seen the card up.
+	beenUp    bool
 	failures  []time.Time
 	heldUntil time.Time
 }
@@ -86,7 +88,7 @@ func (t *Tracker) Observe(host device.Snapshot, now time.Time) (states []State, 
 			// The names of a function's verbs devices depend on how many of them the process has seen.
 			renamed := func(now device.Device) bool { return d.Address != "" && now.Address == d.Address && now.Name != d.Name }
 			if !slices.ContainsFunc(host.Devices, renamed) {
-				t.records[d.Name] = &record{State: State{Device: d}}
+				t.records[d.Name] = &record{State: State{Device: d}, beenUp: d.Up()}
 			}
 		}
 	}
@@ -95,8 +97,8 @@ func (t *Tracker) Observe(host device.Snapshot, now time.Time) (states []State, 
 		if _, present := seen[name]; present {
 			continue
 		}
-		// One that the host still has is skipped on purpose.
-		if !stays(r.Device) || Has(host, name) || slices.Contains(t.Forgotten, name) {
+		// One that the host still has is skipped on purpose, or is a spare.
+		if !stays(r.Device) || Has(host, name) || host.Removed(r.Device) || slices.Contains(t.Forgotten, name) {
 			delete(t.records, name)
 			continue
 		}
@@ -128,17 +130,11 @@ func byPlace(a, b State) int {
 
 // judge gives the undamped state of everything in the snapshot.
 func (t *Tracker) judge(host device.Snapshot) map[string]State {
-	seen := map[string]State{}
+	seen, slow := map[string]State{}, slowCards(host.Devices)
 	for _, d := range host.Devices {
-		state := State{Device: d}
-		if !d.Up() {
-			state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
-		} else if fault := t.Faults[d.Name]; fault.Code != LinkDegraded {
-			state.Code, state.Reason = fault.Code, fault.Reason
-		} else if state.Degraded = fault.Reason; t.WithholdDegraded {
-			state.Code, state.Reason = fault.Code, fault.Reason
+		if r := t.records[d.Name]; !d.Spare || r != nil && r.beenUp {
+			seen[d.Name] = t.judgeCard(d, slow[d.Name])
 		}
-		seen[d.Name] = state
 	}
 	for _, s := range host.Skipped {
 		if !s.Faulty() {
@@ -155,7 +151,25 @@ func (t *Tracker) judge(host device.Snapshot) map[string]State {
 	return seen
 }
 
+// judgeCard takes the reason for which the snapshot shows the card to be slow, if any.
+func (t *Tracker) judgeCard(d device.Device, slow string) State {
+	state, fault := State{Device: d}, t.Faults[d.Name]
+	switch {
+	case !d.Up():
+		state.Code, state.Reason = PortDown, fmt.Sprintf("no port is active (port %d is %s)", d.Ports[0].Number, d.Ports[0].State)
+	case fault.dead():
+		state.Code, state.Reason = fault.Code, fault.Reason
+	default:
+		state.Degraded = cmp.Or(slow, fault.Reason)
+		if state.Degraded != "" && t.WithholdDegraded {
+			state.Code, state.Reason = LinkDegraded, state.Degraded
+		}
+	}
+	return state
+}
+
 func (r *record) update(state State, now time.Time) {
+	r.beenUp = r.beenUp || state.Up()
 	r.failures = slices.DeleteFunc(r.failures, func(at time.Time) bool { return now.Sub(at) > flapWindow })
 	switch faulty := !state.Healthy(); {
 	case faulty && !r.faulty:

@@ -8,7 +8,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/slow"
 )
 
-// Usable returns s with the cards that have a fault among the skipped devices.
+// Usable returns s with the dead cards among the skipped devices.
 func Usable(s device.Snapshot, faults map[string]Fault) device.Snapshot {
 	if len(faults) == 0 {
 		return s
@@ -16,12 +16,10 @@ func Usable(s device.Snapshot, faults map[string]Fault) device.Snapshot {
 	s.Skipped = slices.Clone(s.Skipped)
 	s.Devices = slices.DeleteFunc(slices.Clone(s.Devices), func(d device.Device) bool {
 		fault := faults[d.Name]
-		if fault.Code != "" {
-			s.Skipped = append(s.Skipped, device.Skipped{
-				Name: d.Name, Type: d.Type, IBName: d.IBName, PCI: d.PCI, Groups: d.Groups, Code: device.SkipCode(fault.Code), Reason: fault.Reason,
-			})
+		if fault.dead() {
+			s.Skipped = append(s.Skipped, d.Skip(device.SkipCode(fault.Code), fault.Reason))
 		}
-		return fault.Code != ""
+		return fault.dead()
 	})
 	return s
 }

@@ -68,6 +68,9 @@ func states(d device.Device) terminal.Span {
 			style = terminal.Warning
 		}
 	}
+	if d.Spare {
+		return terminal.Normal.Of("spare")
+	}
 	if !d.Up() {
 		style = terminal.Bad
 	}
