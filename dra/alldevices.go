@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,10 +19,8 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 )
-
-// unfilteredClasses select by type alone.
-var unfilteredClasses = []string{api.EFAClass, api.RDMAClass, api.AWSClass, api.NeuronClass}
 
 // allRequest is a request with allocationMode All.
 type allRequest struct {
@@ -30,11 +29,16 @@ type allRequest struct {
 	filtered bool
 }
 
-func allRequests(claim *resourceapi.ResourceClaim) []allRequest {
+// isWholePool reports whether a DeviceClass is one of the chart's that select all of a pool.
+func isWholePool(plan pools.Plan, class string) bool {
+	return class == api.AWSClass || slices.ContainsFunc(plan.Pools, func(p pools.Pool) bool { return p.DeviceClass() == class })
+}
+
+func allRequests(plan pools.Plan, claim *resourceapi.ResourceClaim) []allRequest {
 	var found []allRequest
 	add := func(name, class string, mode resourceapi.DeviceAllocationMode, selectors []resourceapi.DeviceSelector) {
 		if mode == resourceapi.DeviceAllocationModeAll {
-			found = append(found, allRequest{name, len(selectors) > 0 || !slices.Contains(unfilteredClasses, class)})
+			found = append(found, allRequest{name, len(selectors) > 0 || !isWholePool(plan, class)})
 		}
 	}
 	for _, r := range claim.Spec.Devices.Requests {
@@ -51,7 +55,7 @@ func allRequests(claim *resourceapi.ResourceClaim) []allRequest {
 // checkAll refuses a claim for all devices that got fewer than the node should
 // have. The scheduler counts only the devices that were published at the time.
 func checkAll(ctx context.Context, env *node.Env, claim *resourceapi.ResourceClaim, g *grant.Grant) error {
-	for _, request := range allRequests(claim) {
+	for _, request := range allRequests(env.Plan, claim) {
 		got := map[string]bool{}
 		for _, h := range g.Holdings {
 			if h.Request == request.name && !h.Admin {
@@ -65,7 +69,7 @@ func checkAll(ctx context.Context, env *node.Env, claim *resourceapi.ResourceCla
 		if !now.Settled {
 			return errors.New("this node's devices are still appearing; the kubelet will retry")
 		}
-		missing := leftOut(now.Health(), got, request.filtered, claim.CreationTimestamp.Time)
+		missing := leftOut(now.Devices, got, request.filtered, claim.CreationTimestamp.Time)
 		if len(missing) > 0 {
 			return fmt.Errorf("request %s asks for all devices but got %d of %d, without %s; once the node is sound, delete the pod so that it is allocated again",
 				request.name, len(got), len(got)+len(missing), strings.Join(missing, ", "))
@@ -89,32 +93,30 @@ func checkAll(ctx context.Context, env *node.Env, claim *resourceapi.ResourceCla
 }
 
 // leftOut describes the devices that belong with those in got. Selectors are not
-// evaluated: under them a device counts only if it has been unhealthy since the
+// evaluated: under them a device counts only if it is cordoned or has been unhealthy since the
 // claim was created, and is like the others in type and in any PCIe root or NUMA
 // node that they all share.
-func leftOut(states []health.State, got map[string]bool, filtered bool, created time.Time) []string {
-	held := slices.DeleteFunc(slices.Clone(states), func(s health.State) bool { return !got[s.Name] })
-	strays := func(s health.State, same func(a, b health.State) bool) bool {
-		shared := !slices.ContainsFunc(held, func(h health.State) bool { return !same(h, held[0]) })
+func leftOut(devices []node.Device, got map[string]bool, filtered bool, created time.Time) []string {
+	held := slices.DeleteFunc(slices.Clone(devices), func(s node.Device) bool { return !got[s.Name] })
+	strays := func(s node.Device, same func(a, b node.Device) bool) bool {
+		shared := !slices.ContainsFunc(held, func(h node.Device) bool { return !same(h, held[0]) })
 		return shared && !same(s, held[0])
 	}
 	var missing []string
-	for _, s := range states {
-		sameClass := func(h health.State) bool {
-			return h.Type == s.Type || !filtered && api.ClassOf(h.Type) == api.ClassOf(s.Type)
+	for _, s := range devices {
+		alike := func(h node.Device) bool {
+			return h.Pool == s.Pool && (h.Type == s.Type || !filtered)
 		}
-		if got[s.Name] || !slices.ContainsFunc(held, sameClass) {
+		if got[s.Name] || !slices.ContainsFunc(held, alike) {
 			continue
 		}
-		if filtered && (s.Healthy() && !s.Recovered.After(created) ||
-			strays(s, func(a, b health.State) bool { return a.Root == b.Root }) ||
-			strays(s, func(a, b health.State) bool { return reflect.DeepEqual(a.NUMANode, b.NUMANode) })) {
+		if filtered && (s.Healthy() && s.Cordon == "" && !s.Recovered.After(created) ||
+			strays(s, func(a, b node.Device) bool { return a.Root == b.Root }) ||
+			strays(s, func(a, b node.Device) bool { return reflect.DeepEqual(a.NUMANode, b.NUMANode) })) {
 			continue
 		}
-		if s.Healthy() {
-			s.Reason = "it was not on offer, or had no free share, when the claim was allocated"
-		}
-		missing = append(missing, fmt.Sprintf("%s (%s)", s.Name, s.Reason))
+		reason := cmp.Or(s.Reason, s.OutOfService(), "it was not on offer, or had no free share, when the claim was allocated")
+		missing = append(missing, fmt.Sprintf("%s (%s)", s.Name, reason))
 	}
 	return missing
 }

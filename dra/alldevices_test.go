@@ -23,7 +23,7 @@ func TestWhichDevicesAClaimForAllMustHave(t *testing.T) {
 		"one of another class":                    {device.EFA, "driver-not-bound", 0, false, false},
 	} {
 		other := health.State{Device: device.Device{Name: "other", Type: c.kind}, Code: c.code, Recovered: time.Unix(c.recovered, 0)}
-		if got := leftOut([]health.State{held, other}, map[string]bool{"held": true}, c.filtered, created); len(got) > 0 != c.want {
+		if got := leftOut(cardsOf([]health.State{held, other}), map[string]bool{"held": true}, c.filtered, created); len(got) > 0 != c.want {
 			t.Errorf("%s: missing %v", name, got)
 		}
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
@@ -40,6 +41,8 @@ const (
 	driverName   = "fabricwire.io"
 	card0, card1 = "pci-0000-10-1b-0", "pci-0000-20-1b-0"
 )
+
+var limitOnCard0 = []grant.Hold{grant.HoldOf("", card0)}
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -81,7 +84,7 @@ func (r *rig) config(podUID string) node.Config {
 	host, err := device.Open(r.dir)
 	testkit.Must(r.t, err)
 	config := node.Config{
-		Host: host, Client: r.api, DriverName: driverName, NodeName: "node", PodUID: podUID, Mode: api.Both, Shares: 1,
+		Host: host, Client: r.api, DriverName: driverName, NodeName: "node", PodUID: podUID, Mode: api.Both, Plan: pools.Defaults(nil, 1, nil),
 		KubeletDir: r.dir, DevicePluginDir: filepath.Join(r.dir, "device-plugins"), CDIDir: filepath.Join(r.dir, "cdi"),
 		Policy: grant.Policy{Memlock: 1 << 16, Profiles: map[string][]cdi.Mount{"efa": {{HostPath: "/opt/amazon/efa", ContainerPath: "/opt/efa"}}}},
 	}
@@ -114,10 +117,13 @@ func (r *rig) boot(podUID string) {
 	r.t.Cleanup(r.halt)
 }
 
-// cardsOf returns devices that are offered through both APIs.
-func cardsOf(states []health.State) (devices []node.Device) {
+// cardsOf returns devices in their default pools, which are offered through both APIs.
+func cardsOf(states []health.State) []node.Device { return sharedCardsOf(states, 1) }
+
+func sharedCardsOf(states []health.State, shares int) (devices []node.Device) {
+	plan := pools.Defaults(api.Defaults(), shares, nil)
 	for _, state := range states {
-		devices = append(devices, node.Device{State: state})
+		devices = append(devices, node.Device{State: state, Pool: plan.PoolOf(state.Device, nil, "").Pool})
 	}
 	return devices
 }

@@ -31,7 +31,7 @@ func (s kubeletService) WatchHealthStatus(ctx context.Context, reports chan<- ku
 	for {
 		state := s.env.State()
 		select {
-		case reports <- healthReport(s.env.NodeName, state.Devices, known):
+		case reports <- healthReport(s.env.NodeName, slices.Concat(state.Devices, state.Excluded), known):
 		case <-ctx.Done():
 			return nil
 		}

@@ -14,13 +14,13 @@ import (
 // ones that it finds, so a claim with a plain count gets the cards of one PCIe
 // root together, and those of a root that has lost a card last.
 func wholeGroupsFirst(entries []resourceapi.Device) []resourceapi.Device {
-	type key struct{ deviceType, root string }
+	type key struct{ pool, deviceType, root string }
 	type group struct{ first, usable int }
 	keyOf := func(entry resourceapi.Device) key {
 		text := func(name resourceapi.QualifiedName) string {
 			return *cmp.Or(entry.Attributes[name].StringValue, new(string))
 		}
-		return key{text(api.TypeAttribute), text(deviceattribute.StandardDeviceAttributePCIeRoot)}
+		return key{text(api.PoolAttribute), text(api.TypeAttribute), text(deviceattribute.StandardDeviceAttributePCIeRoot)}
 	}
 	groups := map[key]*group{}
 	for i, entry := range entries {
@@ -35,5 +35,12 @@ func wholeGroupsFirst(entries []resourceapi.Device) []resourceapi.Device {
 		x, y := groups[keyOf(a)], groups[keyOf(b)]
 		return cmp.Or(cmp.Compare(y.usable, x.usable), cmp.Compare(x.first, y.first))
 	})
+	return entries
+}
+
+// idlestFirst sorts shared cards by their holders, since the scheduler would fill the first before it tries the next.
+// Claims that are allocated before the slice shows the last one's share still get the same card.
+func idlestFirst(entries []resourceapi.Device, holders map[string]int) []resourceapi.Device {
+	slices.SortStableFunc(entries, func(a, b resourceapi.Device) int { return cmp.Compare(holders[a.Name], holders[b.Name]) })
 	return entries
 }

@@ -60,7 +60,8 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	// This may ask the API server, so it stays outside the lock.
 	g, refusal := c.admit(ctx, claim)
 	err := c.env.Ledger.With(ctx, func(ledger *grant.Ledger) error {
-		host := c.env.State().Host
+		state := c.env.State()
+		host := state.Host
 		// A restarted kubelet asks again for claims in use. They keep their terms,
 		// whatever has changed on the node since.
 		held := ledger.Get(string(claim.UID))
@@ -68,6 +69,8 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 			g = held
 		} else if refusal != nil {
 			return refusal
+		} else if err := checkInService(state, claim, c.env.DriverName); err != nil && !ledger.HeldBeforeReboot(g.UID) {
+			return err
 		} else if err := book(ledger, g, host); err != nil {
 			return err
 		}

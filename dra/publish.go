@@ -106,9 +106,9 @@ func (p *publisher) publish(ctx context.Context, devices []node.Device) error {
 	if !p.triedTaints && slices.ContainsFunc(devices, func(d node.Device) bool { return len(taintsOf(d)) > 0 }) {
 		tryErr = p.tryTaints(ctx)
 	}
-	form := sliceForm{taints: p.triedTaints && !p.noTaints.Load(), dranetAttributes: p.env.DRANETAttributes || p.env.DriverName == api.DRANETDriver}
-	if !p.noShares.Load() {
-		form.shares = p.env.Shares
+	form := sliceForm{
+		taints: p.triedTaints && !p.noTaints.Load(), shares: !p.noShares.Load(),
+		dranetAttributes: p.env.DRANETAttributes || p.env.DriverName == api.DRANETDriver,
 	}
 	resources := &resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{p.env.NodeName: {Slices: buildSlices(devices, form)}}}
 	if p.controller != nil {

@@ -73,7 +73,7 @@ func (r *rig) onSliceWrite(see func(slice *resourceapi.ResourceSlice, dryRun boo
 
 func TestAClusterWithoutTaintsIsNeverShownAWithheldCard(t *testing.T) {
 	r := newRig(t)
-	testkit.Must(t, r.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit([]string{card0}, time.Now()) }))
+	testkit.Must(t, r.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit(limitOnCard0, time.Now()) }))
 	r.halt()
 	stored := make(chan int, 8)
 	r.onSliceWrite(func(slice *resourceapi.ResourceSlice, dryRun bool) {

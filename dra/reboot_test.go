@@ -49,10 +49,13 @@ func TestAfterARebootTheCardsWaitForTheClaimsThatHadThem(t *testing.T) {
 	defer server.Stop()
 
 	r.boot("rebooted")
-	err = r.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit([]string{card0}, time.Now()) })
+	err = r.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit(limitOnCard0, time.Now()) })
 	if reason := r.env.State().Devices[3].NoLimits; !strings.Contains(reason, "serve claims") || err == nil {
 		t.Errorf("another card is kept from limits because %q, and a limit on the claim's card gets %v", reason, err)
 	}
+	// Like a limit, the claim gets its card back even if that has been cordoned.
+	r.cordon(card0)
+	testkit.Eventually(t, "the cordon", func() bool { return r.env.State().Devices[0].Cordon != "" })
 	r.names(claim, "")
 	if r.unprepare(claim); exists(filepath.Join(r.layout.pluginDir, "limits.json")) {
 		t.Error("the claim is still expected")

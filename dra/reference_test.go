@@ -23,7 +23,7 @@ func TestReferenceListsEveryAttribute(t *testing.T) {
 		host, err := device.FromFS(machine.FS()).Scan()
 		testkit.Must(t, err)
 		first := max(0, slices.IndexFunc(host.Devices, func(d device.Device) bool { return d.Parent != "" }))
-		states := []health.State{{Device: host.Devices[first]}}
+		states := []health.State{{Device: host.Devices[first], Degraded: "it is slow"}}
 		servingLimits := node.Device{State: states[0], NoClaims: "it serves limits"}
 		pool := buildSlices(append(cardsOf(states), servingLimits), sliceForm{dranetAttributes: true})
 		for name, value := range pool[0].Devices[0].Attributes {

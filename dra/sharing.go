@@ -11,7 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 )
 
-const sharingUnavailable = "--shares has no effect and each card serves one claim, because this cluster lacks consumable capacity; " +
+const sharingUnavailable = "shares have no effect on claims and each card serves one claim, because this cluster lacks consumable capacity; " +
 	"use Kubernetes 1.36 or later with the feature gate DRAConsumableCapacity on, and restart the driver"
 
 // share lets up to n claims hold a device.

@@ -12,14 +12,15 @@ import (
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 func TestOnlyVerbsDevicesAreSharedAndOnlyOnRequest(t *testing.T) {
 	states := []health.State{{Device: device.Device{Name: card0, Type: device.EFA}}, {Device: device.Device{Name: "neuron-0", Type: device.Neuron}}}
-	for shares, want := range map[int][]string{0: nil, 1: nil, 3: {card0 + "×3"}} {
+	for shares, want := range map[int][]string{1: nil, 3: {card0 + "×3"}} {
 		var got []string
-		for _, entry := range buildSlices(cardsOf(states), sliceForm{shares: shares})[0].Devices {
+		for _, entry := range buildSlices(sharedCardsOf(states, shares), sliceForm{shares: true})[0].Devices {
 			if capacity := entry.Capacity[api.SharesCapacity]; entry.AllowMultipleAllocations != nil || len(entry.Capacity) > 0 {
 				got = append(got, entry.Name+"×"+capacity.Value.String())
 			}
@@ -42,13 +43,13 @@ func TestAHolderIsToldOfSharingThatItDidNotAskFor(t *testing.T) {
 
 func TestSharesFromBeforeSharingEndedKeepTheirCard(t *testing.T) {
 	r := newRig(t)
-	r.restartWith(func(c *node.Config) { c.Shares = 2 })
+	r.restartWith(func(c *node.Config) { c.Plan = pools.Defaults(nil, 2, nil) })
 	old, late := r.claim("old", "a="+card0), r.claim("late", "a="+card0)
 	old.Status.Allocation.Devices.Results[0].ShareID = new(types.UID("1"))
 	r.names(old, "")
 	r.restartWith(nil)
 	shared := func() (names []string) {
-		for _, entry := range buildSlices(r.env.State().Devices, sliceForm{shares: 1})[0].Devices {
+		for _, entry := range buildSlices(r.env.State().Devices, sliceForm{shares: true})[0].Devices {
 			if capacity, counted := entry.Capacity[api.SharesCapacity]; counted {
 				names = append(names, entry.Name+"×"+capacity.Value.String())
 			}

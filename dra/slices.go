@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"maps"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -17,14 +18,18 @@ const sliceSize = resourceapi.ResourceSliceMaxDevicesWithAdvancedFeatures
 
 // sliceForm is what the cluster and the administrator allow in a slice.
 type sliceForm struct {
-	taints, dranetAttributes bool
-	shares                   int
+	taints, shares, dranetAttributes bool
 }
+
+var cordonTaint = resourceapi.DeviceTaint{Key: api.CordonTaint, Effect: resourceapi.DeviceTaintEffectNoSchedule}
 
 func taintsOf(d node.Device) []resourceapi.DeviceTaint {
 	var taints []resourceapi.DeviceTaint
 	if code := d.Condition().Code; code != "" {
 		taints = append(taints, resourceapi.DeviceTaint{Key: api.UnhealthyTaint, Value: code, Effect: resourceapi.DeviceTaintEffectNoSchedule})
+	}
+	if d.Cordon != "" {
+		taints = append(taints, cordonTaint)
 	}
 	if d.NoClaims != "" {
 		taints = append(taints, resourceapi.DeviceTaint{Key: api.OtherAPITaint, Effect: resourceapi.DeviceTaintEffectNoSchedule})
@@ -32,12 +37,12 @@ func taintsOf(d node.Device) []resourceapi.DeviceTaint {
 	return taints
 }
 
-// withoutWithheld is for a cluster without taints. It also counts the healthy verbs devices that it leaves out.
+// withoutWithheld is for a cluster without taints. It also counts the healthy verbs devices that it leaves out for the sake of limits.
 // A card that a claim has stays: it is not free anyway, and it carries that count.
 func withoutWithheld(devices []node.Device) (kept []node.Device, leftOut int64) {
 	for _, d := range devices {
 		switch {
-		case !d.Condition().Healthy():
+		case !d.Condition().Healthy(), d.Cordon != "":
 		case d.NoClaims == "" || d.Claimed:
 			kept = append(kept, d)
 		case d.Type != device.Neuron:
@@ -51,38 +56,30 @@ func withoutWithheld(devices []node.Device) (kept []node.Device, leftOut int64) 
 // all devices waits for it. Without taints it can only be left out.
 func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
 	// A device that is left out keeps its index, so that no other takes its place in a claim.
-	var all []device.Device
+	byPool, indexes := map[string][]device.Device{}, map[string]int{}
 	for _, d := range devices {
-		all = append(all, d.Device)
+		byPool[d.Pool.Name] = append(byPool[d.Pool.Name], d.Device)
 	}
-	indexes := api.Indexes(all)
+	for _, pool := range byPool {
+		maps.Copy(indexes, api.Indexes(pool))
+	}
 	var leftOut int64
 	if !form.taints {
 		devices, leftOut = withoutWithheld(devices)
 	}
-	counts := map[api.Class]int64{}
+	counts, holders := map[string]int64{}, map[string]int{}
 	for _, d := range devices {
-		counts[d.Class()]++
+		counts[d.Pool.Name]++
+		holders[d.Name] = d.ClaimShares
 	}
 	var entries []resourceapi.Device
 	for _, d := range devices {
-		entry := resourceapi.Device{Name: d.Name, Attributes: api.AttributesOf(d.Device)}
+		entry := entryOf(d, form)
 		// A selector sees one device at a time, so only this lets a claim for all of them demand a number.
-		entry.Attributes[api.CountAttribute] = resourceapi.DeviceAttribute{IntValue: new(counts[d.Class()])}
+		entry.Attributes[api.CountAttribute] = resourceapi.DeviceAttribute{IntValue: new(counts[d.Pool.Name])}
 		entry.Attributes[api.IndexAttribute] = resourceapi.DeviceAttribute{IntValue: new(int64(indexes[d.Name]))}
 		if leftOut > 0 && d.Type != device.Neuron {
 			entry.Attributes[api.LeftOutAttribute] = resourceapi.DeviceAttribute{IntValue: &leftOut}
-		}
-		if form.taints {
-			entry.Taints = taintsOf(d)
-		}
-		if form.dranetAttributes {
-			api.AddDRANETAttributes(entry.Attributes, d.Device)
-		}
-		// A Neuron core serves one process, so those devices stay exclusive.
-		// The scheduler counts a card's old shares only for as long as it is published as shared, if only with one.
-		if form.shares > 1 && d.Type != device.Neuron || form.shares == 1 && d.Shared {
-			share(&entry, form.shares)
 		}
 		entries = append(entries, entry)
 	}
@@ -92,7 +89,28 @@ func buildSlices(devices []node.Device, form sliceForm) []resourceslice.Slice {
 	}
 	var out []resourceslice.Slice
 	for chunk := range slices.Chunk(entries, sliceSize) {
-		out = append(out, resourceslice.Slice{Devices: wholeGroupsFirst(chunk)})
+		out = append(out, resourceslice.Slice{Devices: idlestFirst(wholeGroupsFirst(chunk), holders)})
 	}
 	return out
+}
+
+// entryOf returns what does not depend on the node's other devices.
+func entryOf(d node.Device, form sliceForm) resourceapi.Device {
+	entry := resourceapi.Device{Name: d.Name, Attributes: api.AttributesOf(d.Device)}
+	entry.Attributes[api.PoolAttribute] = resourceapi.DeviceAttribute{StringValue: &d.Pool.Name}
+	if d.Degraded != "" {
+		entry.Attributes[api.DegradedAttribute] = resourceapi.DeviceAttribute{BoolValue: new(true)}
+	}
+	api.AddMultusAttributes(entry.Attributes, d.Device, d.Pool.Resource)
+	if form.dranetAttributes {
+		api.AddDRANETAttributes(entry.Attributes, d.Device)
+	}
+	if form.taints {
+		entry.Taints = taintsOf(d)
+	}
+	// The scheduler counts a card's old shares only for as long as it is published as shared, if only with one.
+	if form.shares && (d.Pool.Shares > 1 || d.ClaimShares > 0) {
+		share(&entry, d.Pool.Shares)
+	}
+	return entry
 }

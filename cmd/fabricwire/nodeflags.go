@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,26 +13,40 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
-
-// maxShares is well above the number of pods that a node runs.
-const maxShares = 1024
 
 // apiFlags say how a node offers its devices. Doctor has them too.
 type apiFlags struct {
 	api       *choice
 	pluginDir string
 	resources api.Resources
+	file      string
 }
 
 func (a *apiFlags) register(flags *pflag.FlagSet) {
 	a.api, a.resources = oneOf(string(api.Both), string(api.DRA), string(api.DevicePlugin)), api.Defaults()
 	flags.Var(a.api, "api", "the kubelet APIs through which the node offers its devices: DRA for claims, the device plugin's for limits")
 	flags.StringVar(&a.pluginDir, "device-plugin-dir", rival.DevicePluginDir, "`directory` of the kubelet's device plugin socket, which ignores its root directory")
-	flags.Var(&a.resources, "resources", "the extended resource of each class: efa, rdma or neuron; the device plugin offers only these")
+	flags.Var(&a.resources, "resources", "the extended resource of each default pool: efa, rdma or neuron; the device plugin offers only these")
+	flags.StringVar(&a.file, "config", "", "YAML `file` with the chart's values devices and pools, which choose cards by node label and put them into pools")
+}
+
+// plan adds the configuration file to the default pools. It also returns the file, which has yet to settle its pools' terms.
+func (a *apiFlags) plan(defaults pools.Plan, cards selection.Filter) (pools.Plan, pools.File, error) {
+	defaults.Cards = cards
+	file, err := pools.Read(a.file)
+	if err == nil {
+		defaults, err = file.Extend(defaults)
+	}
+	if err != nil {
+		err = fmt.Errorf("--config %s: %w", a.file, err)
+	}
+	return defaults, file, err
 }
 
 // nodeFlags become the node plugin's configuration.
@@ -41,6 +56,7 @@ type nodeFlags struct {
 	kube             kubeFlags
 	offer            apiFlags
 	inject           *choice
+	shares           int
 	classConfigs     []string
 	profiles, listen string
 	tokenFile        string
@@ -51,10 +67,11 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 	f.inject, c.Policy.Memlock = oneOf("cdi", "nri"), grant.Unlimited
 	f.hardware.register(flags)
 	f.hardware.registerNeuron(flags)
+	f.hardware.registerFilter(flags)
 	f.kube.register(flags)
 	f.offer.register(flags)
 	flags.BoolVar(&c.ModeByLabel, "api-by-node-label", false, "let the Node's label "+api.ModeLabel+" override --api")
-	flags.StringArrayVar(&f.classConfigs, "resource-config", nil, "the device plugin's DeviceConfig for a class, as `class=JSON`; may be repeated")
+	flags.StringArrayVar(&f.classConfigs, "resource-config", nil, "the device plugin's DeviceConfig for a default pool, as `class=JSON`; may be repeated")
 	flags.BoolVar(&c.DRANETAttributes, "dranet-attributes", false, "also give EFAs the dra.net/* attributes of AWS's DRA driver, as --driver-name=dra.net does")
 	flags.DurationVar(&c.TakeoverDelay, "takeover-delay", 30*time.Second, "how long another allocator must have been gone before its devices are offered")
 	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this Node (required)")
@@ -66,7 +83,8 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&c.Policy.Memlock, "memlock", "holders' RLIMIT_MEMLOCK if their class sets none: unlimited, inherit, or a size such as 64Gi")
 	flags.BoolVar(&c.MemlockHook, "memlock-hook", true, "put a hook into specs that raises a holder's limit where NRI does not; the runtime runs it from the kubelet's directory")
 	flags.StringVar(&c.RuntimeConfig, "runtime-config", "", "the `path` of containerd's configuration on the node, if it is in no usual place")
-	flags.IntVar(&c.Shares, "shares", 1, "`number` of claims or containers that may hold one card at once, with no isolation; Neuron devices are never shared")
+	flags.IntVar(&f.shares, "shares", 1, "`number` of claims or containers that may hold one card of a default pool at once, with no isolation; Neuron devices are never shared")
+	flags.BoolVar(&c.WithholdDegraded, "withhold-degraded", false, "keep a card whose link is degraded from new holders, rather than only report it")
 	flags.BoolVar(&c.ClaimStatus, "claim-status", true, "write each prepared device into its claim's status")
 	flags.StringVar(&f.profiles, "mount-profiles", "", "`file` that defines the mount profiles")
 	flags.StringVar(&f.listen, "listen", "", "`address` for /healthz, /readyz and /metrics, such as :9464")
@@ -78,10 +96,10 @@ func (f *nodeFlags) settle() (c node.Config, err error) {
 	c = f.config
 	c.DriverName, c.InjectNRI, c.CDIDir = f.kube.driverName, f.inject.value == "nri", filepath.Clean(c.CDIDir)
 	c.Mode, c.ReturnDelay = api.Mode(f.offer.api.value), api.ReturnDelay
-	c.DevicePluginDir, c.Resources = f.offer.pluginDir, f.offer.resources
+	c.DevicePluginDir = f.offer.pluginDir
 	if c.Neuron = f.hardware.neuron; !c.Neuron {
 		// Registering the name with no devices would displace AWS's Neuron plugin.
-		delete(c.Resources, api.Neuron)
+		delete(f.offer.resources, api.Neuron)
 	}
 	switch problems := validation.IsDNS1123Subdomain(c.DriverName); {
 	case c.NodeName == "":
@@ -90,8 +108,8 @@ func (f *nodeFlags) settle() (c node.Config, err error) {
 		return c, usagef("--driver-name: %s", strings.Join(problems, "; "))
 	case len(c.DriverName) > resourceapi.DriverNameMaxLength || c.DriverName[0] < 'a':
 		return c, usagef("--driver-name must start with a letter, as CDI demands, and have at most %d characters", resourceapi.DriverNameMaxLength)
-	case c.Shares < 1 || c.Shares > maxShares:
-		return c, usagef("--shares must be from 1 to %d", maxShares)
+	case f.shares < 1 || f.shares > api.MaxShares:
+		return c, usagef("--shares must be from 1 to %d", api.MaxShares)
 	case c.InjectNRI && c.NRISocket == "":
 		return c, usagef("--inject=nri needs --nri-socket")
 	}
@@ -100,7 +118,7 @@ func (f *nodeFlags) settle() (c node.Config, err error) {
 			return c, err
 		}
 	}
-	if c.LimitTerms, err = f.limitTerms(c.Policy); err != nil {
+	if c.Plan, err = f.plan(c); err != nil {
 		return c, err
 	}
 	if c.Host, err = f.hardware.open(); err != nil {
@@ -110,7 +128,25 @@ func (f *nodeFlags) settle() (c node.Config, err error) {
 	return c, err
 }
 
-// limitTerms settles what a limit gets with each class, as a claim without configuration would get it.
+func (f *nodeFlags) plan(c node.Config) (pools.Plan, error) {
+	terms, err := f.limitTerms(c.Policy)
+	if err != nil {
+		return pools.Plan{}, err
+	}
+	plan, file, err := f.offer.plan(pools.Defaults(f.offer.resources, f.shares, terms), f.hardware.filter)
+	if err != nil {
+		return plan, err
+	}
+	if i := slices.IndexFunc(plan.Pools, func(p pools.Pool) bool { return p.AllCards }); i >= 0 && c.Mode == api.DRA {
+		return plan, usagef("pool %s has allCards, but under --api=dra a unit of a resource is one card; use --api=both", plan.Pools[i].Name)
+	}
+	if err := file.Settle(plan, c.Policy); err != nil {
+		return plan, fmt.Errorf("--config %s: %w", f.offer.file, err)
+	}
+	return plan, nil
+}
+
+// limitTerms settles what a limit gets with each default pool, as a claim without configuration would get it.
 func (f *nodeFlags) limitTerms(policy grant.Policy) (map[api.Class]grant.Terms, error) {
 	terms := map[api.Class]grant.Terms{}
 	for _, class := range api.Classes {

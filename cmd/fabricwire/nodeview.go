@@ -10,10 +10,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/doctor/capture"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
+	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 )
 
 // nodeView says where doctor and capture find a node. Its flags are the node
@@ -56,16 +59,20 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 	if err != nil {
 		return nil, nil, setup, err
 	}
+	plan, _, err := v.offer.plan(pools.Defaults(v.offer.resources, 1, nil), v.filter)
+	if err != nil {
+		return nil, nil, setup, err
+	}
 	setup = v.setup
-	setup.InjectNRI, setup.Cards = v.inject.value == "nri", v.filter
+	setup.InjectNRI, setup.Cards = v.inject.value == "nri", plan.Cards
 	if captured != nil {
 		// The paths decided what was captured, so only the judgement can change.
 		setup = *captured
 		if flags.Changed("runtime") {
 			setup.Runtime = v.setup.Runtime
 		}
-		if flags.Changed("include") || flags.Changed("exclude") {
-			setup.Cards = v.filter
+		if flags.Changed("include") || flags.Changed("exclude") || flags.Changed("config") {
+			setup.Cards = plan.Cards
 		}
 	} else if v.machine == "" {
 		if setup.DevicePluginDir = v.offer.pluginDir; flags.Changed("api") {
@@ -75,7 +82,8 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		if setup.Views, err = capture.ViewsOf(root, setup.NRISocket); err != nil {
 			return nil, nil, setup, err
 		}
-		setup = doctor.AskKubelet(ctx, root, setup, v.offer.resources)
+		setup.Cards = servedCards(plan, setup)
+		setup = doctor.AskKubelet(ctx, root, setup, plan.Published())
 		if v.listen != "" {
 			setup.Readiness = doctor.AskDriver(ctx, v.listen)
 		}
@@ -87,6 +95,12 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		setup.Expect, err = parseExpect(v.expect, node, setup)
 	}
 	return root, node, setup, err
+}
+
+// servedCards follows the labels that the driver last saw on its Node.
+func servedCards(plan pools.Plan, setup doctor.Setup) selection.Filter {
+	config := node.Config{Plan: plan, KubeletDir: setup.KubeletDir, DriverName: setup.Driver}
+	return config.ServedCards()
 }
 
 // borrowDirectories finds the directories that the driver's pod has at the node's

@@ -10,7 +10,7 @@ const (
 
 // AttributeNames are all that a device can have. One without a domain belongs to the driver.
 var AttributeNames = []string{
-	TypeAttribute, IndexAttribute, CountAttribute, LeftOutAttribute,
+	TypeAttribute, IndexAttribute, CountAttribute, LeftOutAttribute, PoolAttribute, DegradedAttribute, MultusDeviceID, MultusResourceName,
 	"ibName", "kernelDriver", "pciDeviceID", "pcieSwitch", "rateGbps", "firmware", "netdev",
 	"pciVendorID", FunctionAttribute, "pciParent", "parentNetdev", "ibSubnet", PKeysAttribute,
 	"resource.kubernetes.io/pciBusID", "resource.kubernetes.io/pcieRoot", "resource.kubernetes.io/numaNode",

@@ -27,12 +27,12 @@ func (s Setup) served(all device.Snapshot) device.Snapshot {
 
 // AskKubelet returns the setup with what only a live node can tell: the API that
 // it serves, unless that is given, and what the kubelet has from other allocators.
-func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, resources api.Resources) Setup {
+func AskKubelet(ctx context.Context, node *nodefs.FS, setup Setup, pools api.Pools) Setup {
 	if setup.API == "" {
 		setup.API = rival.ModeOf(setup.self().OwnSockets(node))
 	}
 	self := setup.self()
-	self.Resources = resources
+	self.Pools = pools
 	all, _ := scan(node, setup) // the hardware layer reports a failure
 	conflicts, err := self.Ask(ctx, node, setup.served(all), nil)
 	// Without a driver that has it written again, the kubelet's checkpoint keeps pods that have long ended.

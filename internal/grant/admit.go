@@ -25,11 +25,19 @@ var errLimitsLost = errors.New("this node's record of resource limits is unreada
 type waiter struct {
 	Grant *Grant    `json:"grant"`
 	Until time.Time `json:"until"`
+	// Rebooted is true if it held its cards until the node rebooted.
+	Rebooted bool `json:"rebooted,omitempty"`
 }
 
-// Expect keeps a claim's cards from new limits until it is admitted or deleted, or the kubelet has stopped asking for it.
-func (l *Ledger) Expect(g *Grant, now time.Time) error {
-	l.waiting[g.UID] = waiter{g, now.Add(waitLimit)}
+// Expect keeps the cards that a claim held before a reboot from new limits, until it is
+// admitted or deleted, or the kubelet has stopped asking for it.
+func (l *Ledger) Expect(g *Grant, now time.Time) error { return l.wait(g, now, true) }
+
+// HeldBeforeReboot reports whether a claim is one of those.
+func (l *Ledger) HeldBeforeReboot(uid string) bool { return l.waiting[uid].Rebooted }
+
+func (l *Ledger) wait(g *Grant, now time.Time, rebooted bool) error {
+	l.waiting[g.UID] = waiter{g, now.Add(waitLimit), rebooted}
 	return l.storeLimits()
 }
 
@@ -64,7 +72,7 @@ func (l *Ledger) AdmitClaim(g *Grant, now time.Time) error {
 		return errLimitsLost
 	}
 	if err := l.limitConflicts(g); err != nil {
-		return errors.Join(err, l.Expect(g, now))
+		return errors.Join(err, l.wait(g, now, l.HeldBeforeReboot(g.UID)))
 	}
 	if err := g.Conflicts(l.grants); err != nil {
 		return err
@@ -75,8 +83,8 @@ func (l *Ledger) AdmitClaim(g *Grant, now time.Time) error {
 // limitConflicts counts a shared card too: the scheduler would count its shares once for each API.
 func (l *Ledger) limitConflicts(g *Grant) error {
 	taken := map[string][]string{}
-	for id, limit := range l.limits {
-		card, _ := api.ParseID(id)
+	for key, limit := range l.limits {
+		card := l.limits.Hold(key).Card
 		if !slices.ContainsFunc(g.Holdings, func(h Holding) bool { return h.Device == card && !h.Admin }) {
 			continue
 		}
@@ -99,18 +107,20 @@ func (l *Ledger) limitConflicts(g *Grant) error {
 
 func podName(namespace, name string) string { return "pod " + namespace + "/" + name }
 
-// AdmitLimit books the kubelet's ids for one container, unless a claim has one of their cards or waits for it.
-func (l *Ledger) AdmitLimit(ids []string, now time.Time) error {
+// AdmitLimit books one container's holds, unless a claim has one of their cards or waits for it, or a limit on another resource has it.
+func (l *Ledger) AdmitLimit(holds []Hold, now time.Time) error {
 	use, limits := l.Use(now), l.Limits()
 	if use.Unknown {
 		return errors.New("this node's record of its holders is unreadable, so it is not known which cards are free")
 	}
-	for _, id := range ids {
-		card, _ := api.ParseID(id)
-		if claim := use.Claims[card]; claim != "" {
-			return fmt.Errorf("device %s went to claim %s at the same moment; a new pod is scheduled afresh", card, claim)
+	for _, h := range holds {
+		if claim := use.Claims[h.Card]; claim != "" {
+			return fmt.Errorf("device %s went to claim %s at the same moment; a new pod is scheduled afresh", h.Card, claim)
 		}
-		limits[id] = Limit{Booked: now}
+		if other := use.OtherResource(h.Card, h.Resource); other != "" {
+			return fmt.Errorf("a pod holds device %s through %s; a new pod is scheduled afresh", h.Card, other)
+		}
+		limits[h.Key()] = Limit{Resource: h.Resource, Booked: now}
 	}
 	return l.SetLimits(limits)
 }
@@ -121,26 +131,36 @@ type Use struct {
 	Claims map[string]string
 	// LimitsViaDRA are the cards among those whose pods asked with a resource limit.
 	LimitsViaDRA map[string]bool
-	// Shared are the cards among those of which a claim has only shares.
-	Shared map[string]bool
-	// Limits has the ids that pods hold of each card, in order.
-	Limits map[string][]string
+	// Shares counts, for each card among those, the claims' requests that have only a share of it.
+	Shares map[string]int
+	// Limits has the holds on each card, in order.
+	Limits map[string][]Hold
 	// Unknown is true while some holder's cards are not known.
 	Unknown bool
 }
 
-// Surplus reports whether a limit holds a share of the card beyond that number, which the kubelet would not count against the card.
+// Surplus reports whether a limit holds the card by an id that is not one of so many shares, and that the kubelet would not count against it.
 func (u Use) Surplus(card string, shares int) bool {
-	return slices.ContainsFunc(u.Limits[card], func(id string) bool {
-		_, share := api.ParseID(id)
-		return share > max(shares, 1)
+	return slices.ContainsFunc(u.Limits[card], func(h Hold) bool {
+		_, share := api.ParseID(h.ID)
+		return h.IsUnit() || share > max(shares, 1)
 	})
+}
+
+// OtherResource names a resource other than that one through which a limit holds the card, or is "".
+func (u Use) OtherResource(card, resource string) string {
+	for _, h := range u.Limits[card] {
+		if h.Resource != "" && h.Resource != resource {
+			return h.Resource
+		}
+	}
+	return ""
 }
 
 // Use sums the ledger up.
 func (l *Ledger) Use(now time.Time) Use {
 	use := Use{
-		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Shared: map[string]bool{}, Limits: map[string][]string{},
+		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Shares: map[string]int{}, Limits: map[string][]Hold{},
 		Unknown: len(l.damaged) > 0 || l.limitsLost,
 	}
 	grants := l.All()
@@ -157,16 +177,16 @@ func (l *Ledger) Use(now time.Time) Use {
 			}
 			use.Claims[h.Device] = name
 			if h.ShareID != "" {
-				use.Shared[h.Device] = true
+				use.Shares[h.Device]++
 			}
 			if servesLimit {
 				use.LimitsViaDRA[h.Device] = true
 			}
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(l.limits)) {
-		card, _ := api.ParseID(id)
-		use.Limits[card] = append(use.Limits[card], id)
+	for _, key := range slices.Sorted(maps.Keys(l.limits)) {
+		h := l.limits.Hold(key)
+		use.Limits[h.Card] = append(use.Limits[h.Card], h)
 	}
 	return use
 }

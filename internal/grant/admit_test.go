@@ -21,7 +21,11 @@ func admitClaim(t *testing.T, s *Store, g *Grant) error {
 }
 
 func admitLimit(t *testing.T, s *Store, at time.Time, ids ...string) error {
-	return s.With(t.Context(), func(l *Ledger) error { return l.AdmitLimit(ids, at) })
+	var holds []Hold
+	for _, id := range ids {
+		holds = append(holds, HoldOf("example.com/nic", id))
+	}
+	return s.With(t.Context(), func(l *Ledger) error { return l.AdmitLimit(holds, at) })
 }
 
 func TestOfAClaimAndALimitThatRaceForACardInTwoProcessesOneWins(t *testing.T) {

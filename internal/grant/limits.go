@@ -14,14 +14,16 @@ import (
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 )
 
-// Limits are what pods hold through the device plugin API, by the kubelet's id of each card or share.
+// Limits are what pods hold through the device plugin API, by the [Hold.Key] of each card or share.
 //
 // The kubelet has its own record, but writes it only after it has been answered, and
 // under no lock. This one lets a claim and a limit be admitted one after the other.
 type Limits map[string]Limit
 
-// Limit is one id that a pod holds.
+// Limit is one [Hold] of a pod.
 type Limit struct {
+	// Resource is empty in the ledger of an older release.
+	Resource string `json:"resource,omitempty"`
 	// Booked is when the id was last allocated, or else first found in use.
 	Booked time.Time `json:"booked"`
 	// Namespace and Pod are empty until the kubelet tells them. It names no pod when it allocates.

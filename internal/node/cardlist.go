@@ -47,7 +47,7 @@ func cardOf(d Device) cardlist.Card {
 	condition := d.Condition()
 	return cardlist.Card{
 		Name: d.Name, Type: d.Type, IBName: d.IBName, Address: d.Address, Netdev: d.Netdev,
-		Fault: condition.Code, Reason: condition.Reason, Degraded: d.Degraded,
+		Fault: condition.Code, Reason: condition.Reason, Degraded: d.Degraded, Cordon: d.Cordon,
 	}
 }
 
@@ -79,7 +79,7 @@ func (c *cardPage) heldBy(ctx context.Context, state *State, podUID string) (car
 		}
 	}
 	readings := map[string]*slow.Read[cardlist.Traffic]{}
-	for _, d := range state.Devices {
+	for _, d := range slices.Concat(state.Devices, state.Excluded) {
 		if !held[d.Name] {
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 )
 
 // Config describes the node plugin. Paths are clean, and the same in its container as on the host.
@@ -38,8 +39,11 @@ type Config struct {
 	ReturnDelay time.Duration
 	// TakeoverDelay is how long another allocator must have been gone before its devices are offered.
 	TakeoverDelay time.Duration
-	// Shares is how many claims or containers may hold one verbs device. It is at least 1.
-	Shares int
+
+	// Plan says which cards are served, and in which pools.
+	Plan pools.Plan
+	// WithholdDegraded keeps a card whose link is degraded from new holders.
+	WithholdDegraded bool
 
 	// Policy settles the terms of claims.
 	Policy grant.Policy
@@ -47,10 +51,6 @@ type Config struct {
 	ClaimStatus bool
 	// DRANETAttributes gives EFAs the attributes of AWS's DRA driver too. That driver's name implies it.
 	DRANETAttributes bool
-
-	// Resources are the classes that limits can ask for, and LimitTerms what comes with a device of each.
-	Resources  api.Resources
-	LimitTerms map[api.Class]grant.Terms
 }
 
 // PluginDir holds the ledger and the DRA driver's socket.

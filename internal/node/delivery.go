@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/doctor"
 	"github.com/fabricwire/fabricwire/internal/doctor/capture"
 	"github.com/fabricwire/fabricwire/internal/grant"
@@ -160,7 +159,9 @@ func (p *Plugin) reportDelivery(ctx context.Context) error {
 func (e *Env) LimitNeeds(state *State) []delivery.Need {
 	var needs []delivery.Need
 	for _, d := range state.Host.Devices {
-		needs = append(needs, delivery.NeedOf(state.Host, d, e.LimitTerms[api.ClassOf(d.Type)]))
+		if !state.Excludes(d.Name) {
+			needs = append(needs, delivery.NeedOf(state.Host, d, state.LimitTerms(d.Name)))
+		}
 	}
 	return needs
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"slices"
 	"time"
@@ -27,12 +28,21 @@ var healthFixes = map[string]string{
 // reportFaults tells the cluster why devices are unhealthy or withheld, and the
 // errors that doctor would find in the host's files, until ctx ends.
 func (p *Plugin) reportFaults(ctx context.Context) error {
+	var strays []string
 	for {
 		state := p.env.State()
 		p.env.Reporter.Set("rivals", state.Conflicts.Findings(state.scanned)...)
 		// A device that is still being probed looks broken.
 		if state.Settled && !state.scanned.Settling {
 			p.env.Reporter.Set("hardware", hardwareFaults(state, p.env.Host.FS())...)
+			p.env.Reporter.Note("links", degradedLinks(state)...)
+			for _, name := range state.strayCordons {
+				if !slices.Contains(strays, name) {
+					p.env.Events.WarnNode("StrayCordon", fmt.Sprintf(
+						"the cordon of %q has no effect, because the node has no device of that name; `fabricwire list` in the driver's pod shows the names", name))
+				}
+			}
+			strays = state.strayCordons
 		}
 		var again <-chan time.Time
 		if slices.ContainsFunc(state.scanned.Skipped, device.Skipped.Faulty) {
@@ -58,4 +68,14 @@ func hardwareFaults(state *State, host fs.FS) []finding.Finding {
 		}
 	}
 	return faults
+}
+
+func degradedLinks(state *State) []finding.Finding {
+	var findings []finding.Finding
+	for _, d := range state.Devices {
+		if d.Degraded != "" {
+			findings = append(findings, finding.New(finding.Warning, health.LinkDegraded, "%s is degraded: %s", d.Name, d.Degraded))
+		}
+	}
+	return findings
 }

@@ -30,14 +30,14 @@ func startReporting(t *testing.T, host fs.FS) reporting {
 	client, p := fake.NewSimpleClientset(), &Plugin{loop: newLoop()}
 	p.supporting.ctx = t.Context()
 	p.env = &Env{Config: Config{Host: device.FromFS(host), Client: client}, State: p.loop.current.Load, Reporter: report.New(client.CoreV1(), "node")}
-	go p.loop.run(t.Context(), 0)
+	go p.loop.run(t.Context(), &Config{})
 	go p.env.Reporter.Run(t.Context())
 	p.background(p.reportFaults)
 	return reporting{p, t}
 }
 
 func (r reporting) scanned(host device.Snapshot) {
-	r.loop.tell(func(in *inputs) { in.host, in.scans = host, in.scans+1 })
+	r.loop.tell(func(in *inputs) { in.host, in.scans, in.plan = host, in.scans+1, defaults })
 }
 
 // expectAfter lets time pass, and compares the codes of the live reports.

@@ -10,10 +10,13 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/cordon"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 )
 
@@ -29,9 +32,16 @@ type inputs struct {
 	conflicts              rival.Conflicts
 	delivery               delivery.Status
 	use                    grant.Use
-	shares                 int
 	mode, predecessor      api.Mode
 	kubeletSparesDRALimits bool
+
+	plan pools.Plan
+	// labels and cordons are the Node's, and cards the plan's choice for those labels.
+	labels  map[string]string
+	cordons cordon.Set
+	cards   selection.Filter
+	// lastPools are those of the State before.
+	lastPools map[string]pools.Pool
 
 	// rules are the DeviceTaintRules that select cards of node.
 	rules []taintrule.Rule
@@ -44,21 +54,13 @@ func nextState(in inputs, states []health.State, before turns, now time.Time, de
 		Host: health.Usable(in.host, in.probed), scanned: in.host, Scans: in.scans, Conflicts: in.conflicts,
 		Delivery: in.delivery, Mode: in.mode, Predecessor: in.predecessor, KubeletSparesDRALimits: in.kubeletSparesDRALimits,
 	}
-	for _, state := range states {
-		d := Device{State: state, Conflict: in.conflicts.Reason(state.Device)}
-		// A restarted kubelet fails a pod whose cards are not healthy.
-		if len(in.use.Limits[state.Name]) == 0 {
-			d.Undeliverable = in.delivery.Fault
-		}
-		s.Devices = append(s.Devices, d)
-	}
+	s.place(in, states)
 	var after turns
 	s.Devices, after = divide(s.Devices, in, before, now, delay)
 	for i, d := range s.Devices {
-		if rule := taintrule.Blame(in.rules, in.node, d.Name); rule != "" {
-			s.Devices[i].NoLimits = rule + " taints it"
-		}
+		s.Devices[i] = withhold(d, in)
 	}
+	s.strayCordons = strayCordons(in, states)
 	return s, after
 }
 
@@ -91,11 +93,11 @@ func (l *loop) tell(apply func(*inputs)) {
 	}
 }
 
-func (l *loop) run(ctx context.Context, returnDelay time.Duration) {
+func (l *loop) run(ctx context.Context, config *Config) {
 	defer close(l.stopped)
 	var (
 		in      inputs
-		tracker health.Tracker
+		tracker = health.Tracker{WithholdDegraded: config.WithholdDegraded}
 		current turns
 	)
 	for {
@@ -117,8 +119,8 @@ func (l *loop) run(ctx context.Context, returnDelay time.Duration) {
 			tracker.Earlier, tracker.Forgotten, tracker.Faults = in.earlier, in.forgotten, in.probed
 			states, settled = tracker.Observe(in.host, now)
 		}
-		state, after := nextState(in, states, current, now, returnDelay)
-		state.Settled = settled
+		state, after := nextState(in, states, current, now, config.ReturnDelay)
+		state.Settled, in.lastPools = settled, state.pools
 		logTurns(klog.FromContext(ctx), current, after)
 		current = after
 		l.publish(klog.FromContext(ctx), state)
@@ -133,13 +135,16 @@ func (l *loop) publish(logger klog.Logger, next *State) {
 	if reflect.DeepEqual(last, next) {
 		return
 	}
-	was := map[string]string{}
+	was := map[string]Device{}
 	for _, d := range last.Devices {
-		was[d.Name] = d.Code
+		was[d.Name] = d
 	}
 	for _, d := range next.Devices {
-		if d.Code != was[d.Name] {
+		if d.Code != was[d.Name].Code {
 			logger.Info("Device health changed", "device", d.Name, "healthy", d.Healthy(), "reason", d.Reason)
+		}
+		if d.Cordon != was[d.Name].Cordon {
+			logger.Info("A cordon changed", "device", d.Name, "cordoned", d.Cordon != "", "reason", d.Cordon)
 		}
 	}
 	next.replaced = make(chan struct{})
@@ -148,13 +153,13 @@ func (l *loop) publish(logger klog.Logger, next *State) {
 }
 
 func logTurns(logger klog.Logger, before, after turns) {
-	for class, t := range after {
+	for pool, t := range after {
 		switch t.api {
-		case before[class].api:
+		case before[pool].api:
 		case "":
-			logger.Info("Cards are idle", "class", class)
+			logger.Info("Cards are idle", "pool", pool)
 		default:
-			logger.Info("Cards are held", "class", class, "api", t.api)
+			logger.Info("Cards are held", "pool", pool, "api", t.api)
 		}
 	}
 }

@@ -15,9 +15,12 @@ const holdersTimeout = 3 * time.Second
 // Only a trusted request learns the holders' names.
 func (p *Plugin) Metrics(trusted func(*http.Request) bool) http.Handler {
 	return metrics.Handler(p.env.Host, func() metrics.Reading {
-		reading := metrics.Reading{Holders: map[string][]metrics.Holder{}, Ready: p.Ready() == nil}
+		reading := metrics.Reading{
+			Pools: map[string]string{}, Cordons: map[string]string{}, Holders: map[string][]metrics.Holder{}, Ready: p.Ready() == nil,
+		}
 		for _, d := range p.env.State().Devices {
 			reading.Devices = append(reading.Devices, d.Condition())
+			reading.Pools[d.Name], reading.Cordons[d.Name] = d.Pool.Name, d.Cordon
 		}
 		ctx, cancel := context.WithTimeout(p.supporting.ctx, holdersTimeout)
 		defer cancel()

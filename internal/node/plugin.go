@@ -11,8 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
-	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/access"
 	"github.com/fabricwire/fabricwire/internal/host/atomicfile"
@@ -22,6 +22,8 @@ import (
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/nri"
 )
+
+const clusterPatience = 3 * time.Second
 
 // Plugin is a running node plugin.
 type Plugin struct {
@@ -67,15 +69,15 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	}
 	p.env.Rivals = p.newRivalWatcher(p.supporting.ctx)
 	p.background(func(ctx context.Context) error {
-		p.loop.run(ctx, p.env.ReturnDelay)
+		p.loop.run(ctx, &p.env.Config)
 		return nil
 	})
+	p.followNode(ctx)
 	if err := p.followHost(ctx); err != nil {
 		return err
 	}
 	// A restart gives a dead card no second chance, not even in a spec.
 	p.followCounters()
-	p.followMode()
 	if err := p.followDelivery(ctx); err != nil {
 		return err
 	}
@@ -89,7 +91,7 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 	p.keepFiles(ctx)
 	p.connectRuntime()
 
-	p.followTaintRules(ctx)
+	p.awaitCluster(ctx, p.followTaintRules())
 	p.followRivals(ctx)
 	p.followPredecessor()
 	if err := p.followLedger(ctx); err != nil {
@@ -106,6 +108,17 @@ func (p *Plugin) start(ctx context.Context, allocators []NewAllocator) error {
 		p.run(&p.serving, allocator.Run)
 	}
 	return nil
+}
+
+// awaitCluster gives the API server a moment to tell what keeps cards from new holders. The old ones are served without it.
+func (p *Plugin) awaitCluster(ctx context.Context, rulesRead <-chan struct{}) {
+	ctx, cancel := context.WithTimeout(ctx, clusterPatience)
+	defer cancel()
+	select {
+	case <-rulesRead:
+	case <-ctx.Done():
+	}
+	p.await(ctx, func(s *State) bool { return s.Mode != "" })
 }
 
 func (p *Plugin) openFiles(ctx context.Context) error {
@@ -183,7 +196,7 @@ func (p *Plugin) Wait() error {
 // update removes that only when this one is ready.
 func (p *Plugin) Ready() error {
 	if p.env.State().Mode == "" {
-		return fmt.Errorf("the label %s of node %s has not been read from the API server yet", api.ModeLabel, p.env.NodeName)
+		return fmt.Errorf("the labels and cordons of node %s have not been read from the API server yet; the driver must be allowed to list and watch nodes", p.env.NodeName)
 	}
 	for _, allocator := range p.allocators {
 		if err := allocator.Ready(); err != nil {

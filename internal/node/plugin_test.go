@@ -19,19 +19,25 @@ import (
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 const card = "pci-0000-10-1b-0"
 
+var limit = []grant.Hold{grant.HoldOf("", card)}
+
+var defaults = pools.Defaults(api.Defaults(), 1, nil)
+
 func testConfig(t *testing.T) Config {
 	machine, err := simulate.Lookup("p4d.24xlarge")
 	testkit.Must(t, err)
 	dir := t.TempDir()
 	return Config{
-		Host: device.FromFS(machine.FS()), Client: fake.NewSimpleClientset(), NodeName: "node", DriverName: api.DefaultDriver, Mode: api.Both,
-		KubeletDir: dir, DevicePluginDir: filepath.Join(dir, "device-plugins"), CDIDir: filepath.Join(dir, "cdi"), Shares: 1,
+		Host: device.FromFS(machine.FS()), Client: fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}),
+		NodeName: "node", DriverName: api.DefaultDriver, Mode: api.Both,
+		KubeletDir: dir, DevicePluginDir: filepath.Join(dir, "device-plugins"), CDIDir: filepath.Join(dir, "cdi"), Plan: defaults,
 	}
 }
 
@@ -65,7 +71,7 @@ func TestShutdownWaitsForEveryAllocatorAndLeavesItTheLedger(t *testing.T) {
 		allocatorThat(func(ctx context.Context, env *Env) error {
 			<-ctx.Done()
 			time.Sleep(100 * time.Millisecond) // a call in flight
-			finished = env.Ledger.With(context.WithoutCancel(ctx), func(l *grant.Ledger) error { return l.AdmitLimit([]string{card}, time.Now()) })
+			finished = env.Ledger.With(context.WithoutCancel(ctx), func(l *grant.Ledger) error { return l.AdmitLimit(limit, time.Now()) })
 			return nil
 		}))
 	if err := p.Wait(); !errors.Is(err, broken) || finished != nil {
@@ -83,7 +89,7 @@ func TestBothProcessesOfAnUpdateFollowTheLedgerAndCountEachCardOnce(t *testing.T
 			return (one.env.State().Devices[3].NoClaims != "") == withheld && (other.env.State().Devices[3].NoClaims != "") == withheld
 		})
 	}
-	testkit.Must(t, one.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit([]string{card}, time.Now()) }))
+	testkit.Must(t, one.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit(limit, time.Now()) }))
 	await("the class to serve limits", true)
 	scrape := httptest.NewRecorder()
 	other.Metrics(func(*http.Request) bool { return true }).ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))

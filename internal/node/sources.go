@@ -36,7 +36,7 @@ func (p *Plugin) followHost(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	logger, empty := klog.FromContext(ctx), p.env.State()
+	logger := klog.FromContext(ctx)
 	p.background(func(ctx context.Context) error { return p.rememberCards(ctx, memory) })
 	p.background(func(ctx context.Context) error {
 		return p.env.Host.Watch(ctx, func(host device.Snapshot) {
@@ -47,12 +47,8 @@ func (p *Plugin) followHost(ctx context.Context) error {
 			p.loop.tell(func(in *inputs) { in.host, in.scans, in.earlier = host, in.scans+1, earlier })
 		})
 	})
-	select {
-	case <-empty.Replaced():
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	p.await(ctx, func(s *State) bool { return s.Scans > 0 })
+	return ctx.Err()
 }
 
 func (p *Plugin) followCounters() {
@@ -80,7 +76,7 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 			return l.Use(time.Now())
 		})
 		if err == nil {
-			p.loop.tell(func(in *inputs) { in.use, in.shares = use, p.env.Shares })
+			p.loop.tell(func(in *inputs) { in.use = use })
 		}
 		return err
 	}
@@ -123,7 +119,7 @@ func (p *Plugin) newRivalWatcher(ctx context.Context) *rival.Watcher {
 	return &rival.Watcher{
 		Self: rival.Self{
 			Driver: p.env.DriverName, KubeletDir: p.env.KubeletDir, DevicePluginDir: p.env.DevicePluginDir,
-			Resources: p.env.Resources, Prepared: prepared,
+			Pools: p.env.Plan.Published(), Prepared: prepared,
 		},
 		Node: p.env.Files, Listing: os.DirFS("/"), NodeName: p.env.NodeName, Delay: p.env.TakeoverDelay,
 		Claims: p.env.Client.ResourceV1(), Sandboxes: p.env.Runtime.Pods,

@@ -5,8 +5,10 @@ import (
 
 	"github.com/fabricwire/fabricwire/device"
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/delivery"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/node/rival"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
@@ -14,6 +16,7 @@ import (
 // State is the only answer to "what is on offer here?". It is never changed once published.
 type State struct {
 	// Host is what holders are served from. A dead card is among its skipped devices, like one that has gone.
+	// An excluded card is among its devices as well, for the sake of the holders that it had before.
 	Host device.Snapshot
 	// scanned is the host as discovery saw it, which takes a dead card for sound. Scans counts those snapshots.
 	scanned device.Snapshot
@@ -21,10 +24,17 @@ type State struct {
 	// Devices are those that the node has or ought to have. They mean nothing until Settled.
 	Devices []Device
 	Settled bool
+	// Excluded are the usable cards that are left to the host.
+	Excluded []Device
+	// pools and terms are by card, and cover the Host's devices even before the State is Settled.
+	pools map[string]pools.Pool
+	terms map[string]grant.Terms
+	// strayCordons name no card.
+	strayCordons []string
 
 	Conflicts rival.Conflicts
 	Delivery  delivery.Status
-	// Mode is empty until the Node's label has been read, where that counts.
+	// Mode is empty until the Node's labels and cordons are known.
 	Mode api.Mode
 	// Predecessor is what the process that this one replaces serves, for as long as that runs.
 	Predecessor api.Mode
@@ -38,28 +48,54 @@ type State struct {
 // Replaced returns a channel that is closed when there is a newer State.
 func (s *State) Replaced() <-chan struct{} { return s.replaced }
 
+// Excludes reports whether a card is among the Excluded.
+func (s *State) Excludes(card string) bool {
+	return slices.ContainsFunc(s.Excluded, func(d Device) bool { return d.Name == card })
+}
+
+// PoolOf returns a card's pool, or the zero value if the node has no such card.
+func (s *State) PoolOf(card string) api.Pool { return s.pools[card].Pool }
+
+// LimitTerms returns what comes with a card that is held through a limit.
+func (s *State) LimitTerms(card string) grant.Terms { return s.terms[card] }
+
 // Device is a card, and why it is withheld, if it is.
 type Device struct {
 	// State is the card's own health.
 	health.State
+	Pool api.Pool
+	// Cordon is the reason for which an administrator keeps the card from new holders. It is no fault.
+	Cordon string
 	// Conflict names another allocator that has the card, or may hand it out.
 	Conflict string
 	// Undeliverable says why no container could be given the card.
 	Undeliverable finding.Finding
-	// NoClaims and NoLimits say why the card is kept from one API: for the sake of the other, or by a DeviceTaintRule.
+	// NoClaims says why the card is kept from claims for the sake of limits, and NoLimits why it takes no new limit.
 	// Neither is a fault.
 	NoClaims, NoLimits string
-	// Claimed and LimitIDs are set only for a card that is kept from the API through which it is held.
-	Claimed  bool
-	LimitIDs []string
-	// Shared is true if claims hold shares of the card, though it has only one by now.
-	Shared bool
+	// Claimed is set only for a card with NoClaims, and Holds only for one with NoLimits or in a pool with AllCards.
+	// So most holders come and go without a new State.
+	Claimed bool
+	Holds   []grant.Hold
+	// ClaimShares is the number of claims' requests that hold a share of the card.
+	ClaimShares int
 	// LimitViaDRA is true if a pod asked for the card with a limit, and has it through a claim.
 	LimitViaDRA bool
 }
 
 // Class returns the class to which the card belongs.
 func (d Device) Class() api.Class { return api.ClassOf(d.Type) }
+
+// OutOfService says why a card that works takes no new holders, or is "". Those that it has keep it.
+func (d Device) OutOfService() string {
+	switch {
+	case d.Cordon != "":
+		return "it is cordoned: " + d.Cordon
+	case d.Code == health.LinkDegraded:
+		return d.Reason
+	}
+	return ""
+}
 
 // Condition is the card's health as the cluster is told it, in which a conflict or the runtime's fault counts as its own.
 func (d Device) Condition() health.State {

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -10,43 +9,21 @@ import (
 	"github.com/fabricwire/fabricwire/internal/api/taintrule"
 )
 
-const (
-	// rulesRecheck is long because every node asks, and only an upgrade of the control plane changes the answer.
-	rulesRecheck = 30 * time.Minute
-	// rulesPatience bounds the wait for the first list: limits are served while the API server is away.
-	rulesPatience = 3 * time.Second
-)
+// rulesRecheck is long because every node asks, and only an upgrade of the control plane changes the answer.
+const rulesRecheck = 30 * time.Minute
 
 // followTaintRules keeps limits off the cards that DeviceTaintRules taint. Kubernetes applies those to claims only.
-func (p *Plugin) followTaintRules(ctx context.Context) {
-	var store cache.Store
-	tell := func() {
-		p.loop.tell(func(in *inputs) {
-			in.node, in.rules = p.env.NodeName, nil
-			for _, object := range store.List() {
-				rule := taintrule.Of(p.env.DriverName, object.(*resourceapi.DeviceTaintRule))
-				if rule.Selects(in.node, rule.Device) {
-					in.rules = append(in.rules, rule)
-				}
-			}
-		})
-	}
+// It returns a channel that is closed once they have been read.
+func (p *Plugin) followTaintRules() <-chan struct{} {
 	rules := taintrule.Source{Client: p.env.Client, Recheck: rulesRecheck}
-	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(
-			&cache.ListWatch{ListWithContextFunc: rules.List, WatchFuncWithContext: rules.Watch}, p.env.Client),
-		ObjectType: &resourceapi.DeviceTaintRule{},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: func(any) { tell() }, UpdateFunc: func(any, any) { tell() }, DeleteFunc: func(any) { tell() },
-		},
+	source := &cache.ListWatch{ListWithContextFunc: rules.List, WatchFuncWithContext: rules.Watch}
+	return followObjects(p, source, &resourceapi.DeviceTaintRule{}, func(all []*resourceapi.DeviceTaintRule) {
+		var here []taintrule.Rule
+		for _, object := range all {
+			if rule := taintrule.Of(p.env.DriverName, object); rule.Selects(p.env.NodeName, rule.Device) {
+				here = append(here, rule)
+			}
+		}
+		p.loop.tell(func(in *inputs) { in.node, in.rules = p.env.NodeName, here })
 	})
-	p.background(func(ctx context.Context) error {
-		informer.RunWithContext(ctx)
-		return nil
-	})
-	select {
-	case <-informer.HasSyncedChecker().Done():
-	case <-time.After(rulesPatience):
-	case <-ctx.Done():
-	}
 }

@@ -9,9 +9,9 @@ import (
 )
 
 // The scheduler keeps one account of a node's cards for claims and another for limits.
-// So under [api.Both] the two APIs take turns at each class of cards.
+// So under [api.Both] the two APIs take turns at each pool.
 
-// turn says which API has a class. It is zero for an idle class, which both offer.
+// turn says which API has a pool. It is zero for an idle pool, which both offer.
 type turn struct {
 	// api is [api.DRA] or [api.DevicePlugin].
 	api api.Mode
@@ -19,16 +19,16 @@ type turn struct {
 	ends time.Time
 }
 
-// turns are by class.
-type turns map[api.Class]turn
+// turns are by the pool's name.
+type turns map[string]turn
 
-// holding says which kinds of holder a class has.
+// holding says which kinds of holder a pool has.
 type holding struct{ claims, limits, limitsViaDRA bool }
 
-func holdingOf(class api.Class, devices []Device, use grant.Use) holding {
+func holdingOf(pool api.Pool, devices []Device, use grant.Use) holding {
 	var h holding
 	for _, d := range devices {
-		if d.Class() == class {
+		if d.Pool == pool {
 			h.claims = h.claims || use.Claims[d.Name] != ""
 			h.limits = h.limits || len(use.Limits[d.Name]) > 0
 			h.limitsViaDRA = h.limitsViaDRA || use.LimitsViaDRA[d.Name]
@@ -55,23 +55,19 @@ func (t turn) next(h holding, now time.Time, delay time.Duration) turn {
 // divide returns the devices with what each API may not offer, and the turns that follow before.
 func divide(devices []Device, in inputs, before turns, now time.Time, delay time.Duration) ([]Device, turns) {
 	devices, after := slices.Clone(devices), turns{}
-	for _, class := range api.Classes {
-		held := holdingOf(class, devices, in.use)
-		after[class] = before[class].next(held, now, delay)
-		for i, d := range devices {
-			if d.Class() != class {
-				continue
-			}
-			d.NoClaims = whyNoClaims(d.Name, in, after[class])
-			d.NoLimits = whyNoLimits(d.Name, in, after[class], held)
-			d.LimitViaDRA = in.use.LimitsViaDRA[d.Name]
-			d.Shared = in.shares == 1 && in.use.Shared[d.Name]
-			d.Claimed = d.NoClaims != "" && in.use.Claims[d.Name] != ""
-			if d.NoLimits != "" {
-				d.LimitIDs = in.use.Limits[d.Name]
-			}
-			devices[i] = d
+	held := map[string]holding{}
+	for i, d := range devices {
+		pool := d.Pool.Name
+		if _, known := after[pool]; !known {
+			held[pool] = holdingOf(d.Pool, devices, in.use)
+			after[pool] = before[pool].next(held[pool], now, delay)
 		}
+		d.NoClaims = whyNoClaims(d.Name, in, after[pool])
+		d.NoLimits = whyNoLimits(d, in, after[pool], held[pool])
+		d.LimitViaDRA = in.use.LimitsViaDRA[d.Name]
+		d.ClaimShares = in.use.Shares[d.Name]
+		d.Claimed = d.NoClaims != "" && in.use.Claims[d.Name] != ""
+		devices[i] = d
 	}
 	return devices, after
 }
@@ -88,7 +84,8 @@ func whyNoClaims(card string, in inputs, t turn) string {
 	return ""
 }
 
-func whyNoLimits(card string, in inputs, t turn, held holding) string {
+func whyNoLimits(d Device, in inputs, t turn, held holding) string {
+	card, otherResource := d.Name, in.use.OtherResource(d.Name, d.Pool.Resource)
 	switch {
 	case !in.mode.Limits():
 		return "the node is set to serve only claims"
@@ -101,8 +98,10 @@ func whyNoLimits(card string, in inputs, t turn, held holding) string {
 		return "the node's cards serve claims until the last one has ended"
 	case in.use.Claims[card] != "":
 		return "claim " + in.use.Claims[card] + " has it"
-	case in.use.Surplus(card, in.shares):
-		return "a pod holds a share of it from before the number of shares was lowered"
+	case otherResource != "":
+		return "a pod holds it through " + otherResource + ", from before it came into the pool " + d.Pool.Name
+	case !d.Pool.AllCards && in.use.Surplus(card, d.Pool.Shares):
+		return "a pod holds a share of it from before the number of shares was lowered, or allCards turned off"
 	}
 	return ""
 }

@@ -22,13 +22,13 @@ type moment struct {
 }
 
 func useOf(held string) grant.Use {
-	use := grant.Use{Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]string{}, Unknown: strings.Contains(held, "?")}
+	use := grant.Use{Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]grant.Hold{}, Unknown: strings.Contains(held, "?")}
 	for i, holder := range held {
 		switch card := string(rune('a' + i)); holder {
 		case 'C', 'X':
 			use.Claims[card], use.LimitsViaDRA[card] = "ml/claim", holder == 'X'
 		case 'L':
-			use.Limits[card] = []string{card}
+			use.Limits[card] = []grant.Hold{grant.HoldOf("", card)}
 		}
 	}
 	return use
@@ -59,7 +59,7 @@ func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
 		var current turns
 		for _, m := range c.moments {
 			var state *State
-			state, current = nextState(inputs{mode: c.mode, use: useOf(m.held)}, states, current, time.Unix(int64(m.second), 0), api.ReturnDelay)
+			state, current = nextState(inputs{plan: defaults, mode: c.mode, use: useOf(m.held)}, states, current, time.Unix(int64(m.second), 0), api.ReturnDelay)
 			got := ""
 			for _, d := range state.Devices {
 				got += map[[2]bool]string{{true, true}: "B", {true, false}: "C", {false, true}: "L", {false, false}: "-"}[[2]bool{d.NoClaims == "", d.NoLimits == ""}]
@@ -76,7 +76,7 @@ func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
 
 func TestARuleKeepsLimitsOffTheCardThatItTaints(t *testing.T) {
 	states := []health.State{{Device: device.Device{Name: "a", Type: device.EFA}}, {Device: device.Device{Name: "b", Type: device.EFA}}}
-	in := inputs{mode: api.Both, node: "here", rules: []taintrule.Rule{{Name: "repair", Node: "here", Device: "b"}, {Name: "other", Node: "there"}}}
+	in := inputs{plan: defaults, mode: api.Both, node: "here", rules: []taintrule.Rule{{Name: "repair", Node: "here", Device: "b"}, {Name: "other", Node: "there"}}}
 	state, _ := nextState(in, states, nil, time.Unix(0, 0), api.ReturnDelay)
 	if a, b := state.Devices[0], state.Devices[1]; a.NoLimits != "" || b.NoLimits != "DeviceTaintRule repair taints it" || b.NoClaims != "" {
 		t.Errorf("got %+v and %+v", a, b)

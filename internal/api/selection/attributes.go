@@ -17,7 +17,10 @@ import (
 type attribute string
 
 // derived are the attributes that follow from the choice of cards, and so cannot make it.
-var derived = []string{api.IndexAttribute, api.CountAttribute, api.LeftOutAttribute, "pool", "k8s.cni.cncf.io/resourceName"}
+var derived = []string{
+	api.IndexAttribute, api.CountAttribute, api.LeftOutAttribute,
+	api.PoolAttribute, api.DegradedAttribute, api.MultusDeviceID, api.MultusResourceName,
+}
 
 // vocabulary has all the values of the attributes that have only a few.
 var vocabulary = map[attribute][]string{

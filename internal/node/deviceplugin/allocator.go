@@ -24,9 +24,15 @@ type allocator struct {
 func New(ctx context.Context, env *node.Env) (node.Allocator, error) {
 	a := &allocator{env: env, specFile: &specFile{env: env}, tracker: &tracker{env: env}}
 	a.holders = &holders{env: env, tracker: a.tracker}
-	for _, class := range api.Classes {
-		if name := env.Resources[class]; name != "" {
-			a.resources = append(a.resources, &resource{env: env, spec: a.specFile, resend: &a.tracker.resend, class: class, name: name})
+	for _, pool := range env.Plan.Published() {
+		add := func(name string) {
+			a.resources = append(a.resources, &resource{env: env, spec: a.specFile, resend: &a.tracker.resend, pool: pool, name: name})
+		}
+		if pool.Resource != "" {
+			add(pool.Resource)
+		}
+		if counted, _ := pool.Counted(); counted != pool.Resource {
+			add(counted)
 		}
 	}
 	a.tracker.restore(ctx)
@@ -73,26 +79,32 @@ func servesLimits(env *node.Env, state *node.State) bool {
 	return env.Mode.Limits() || state.Mode.Limits()
 }
 
-// registers reports whether a class should be registered now.
-func registers(env *node.Env, state *node.State, class api.Class) bool {
+// registers reports whether the resource should be registered now.
+func (r *resource) registers(state *node.State) bool {
 	switch {
-	case !state.MayServe(api.DevicePlugin), state.Conflicts.Contested(class, env.Resources[class]):
+	case !state.MayServe(api.DevicePlugin), r.contested(state):
 		// Even an empty list would replace a rival's, if the names are the same.
 		return false
-	case anyCard(state, class, func(d node.Device) bool { return len(d.LimitIDs) > 0 }):
+	case len(r.held(state)) > 0:
 		// The kubelet starts no container of a holder once its plugin has been gone for 5 minutes.
 		return true
-	case hasLimitViaDRA(state, class) && !state.KubeletSparesDRALimits:
+	case r.hasLimitViaDRA(state) && !state.KubeletSparesDRALimits:
 		return false
 	}
 	// Only a registered plugin can make the kubelet drop an ended pod from its checkpoint.
-	return servesLimits(env, state) || state.Conflicts.Unlisted()
+	return servesLimits(r.env, state) || state.Conflicts.Unlisted()
 }
 
-func anyCard(state *node.State, class api.Class, is func(node.Device) bool) bool {
-	return slices.ContainsFunc(state.Devices, func(d node.Device) bool { return d.Class() == class && is(d) })
+func (r *resource) contested(state *node.State) bool {
+	c := state.Conflicts
+	return c.Offers(r.name) || c.Contested(api.Class(r.pool.Name), r.name) ||
+		r.anyCard(state, func(d node.Device) bool { return c.Contested(d.Class(), r.name) })
 }
 
-func hasLimitViaDRA(state *node.State, class api.Class) bool {
-	return anyCard(state, class, func(d node.Device) bool { return d.LimitViaDRA })
+func (r *resource) anyCard(state *node.State, is func(node.Device) bool) bool {
+	return slices.ContainsFunc(state.Devices, func(d node.Device) bool { return d.Pool == r.pool && is(d) })
+}
+
+func (r *resource) hasLimitViaDRA(state *node.State) bool {
+	return r.anyCard(state, func(d node.Device) bool { return d.LimitViaDRA })
 }

@@ -14,6 +14,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
@@ -23,6 +25,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/nri"
@@ -30,6 +33,7 @@ import (
 
 const (
 	first, third = "pci-0000-10-1b-0", "pci-0000-90-1b-0"
+	efa          = "vpc.amazonaws.com/efa"
 	patience     = time.Minute
 )
 
@@ -42,6 +46,8 @@ type rig struct {
 	t             *testing.T
 	dir           string
 	registrations chan *pluginapi.RegisterRequest
+	// pending are those that no test has connected to yet, by resource.
+	pending map[string]*pluginapi.RegisterRequest
 }
 
 func (r *rig) Register(_ context.Context, request *pluginapi.RegisterRequest) (*pluginapi.Empty, error) {
@@ -49,12 +55,16 @@ func (r *rig) Register(_ context.Context, request *pluginapi.RegisterRequest) (*
 	return &pluginapi.Empty{}, nil
 }
 
+func planWith(shares int) pools.Plan {
+	return pools.Defaults(api.Resources{api.EFA: efa}, shares, map[api.Class]grant.Terms{api.EFA: {Memlock: 1 << 16}})
+}
+
 func newRig(t *testing.T, tune func(*node.Config)) *rig {
 	// A test's own directory is too long for a socket.
 	dir, err := os.MkdirTemp("", "dp")
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	r := &rig{t: t, dir: dir, registrations: make(chan *pluginapi.RegisterRequest, 8)}
+	r := &rig{t: t, dir: dir, registrations: make(chan *pluginapi.RegisterRequest, 8), pending: map[string]*pluginapi.RegisterRequest{}}
 	machine, _ := simulate.Lookup("p4d.24xlarge")
 	testkit.Must(t, machine.Write(dir))
 	host, err := device.Open(dir)
@@ -64,12 +74,12 @@ func newRig(t *testing.T, tune func(*node.Config)) *rig {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
-	client := fake.NewSimpleClientset()
+	client := fake.NewSimpleClientset(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}})
 	config := node.Config{
 		Mode: api.Both,
 		Host: host, Client: client, NodeName: "node", DriverName: "fabricwire.io",
 		KubeletDir: dir, DevicePluginDir: dir, CDIDir: filepath.Join(dir, "cdi"),
-		Resources: api.Resources{api.EFA: "vpc.amazonaws.com/efa"}, LimitTerms: map[api.Class]grant.Terms{api.EFA: {Memlock: 1 << 16}}, Shares: 2,
+		Plan: planWith(2),
 	}
 	if tune != nil {
 		tune(&config)
@@ -97,17 +107,24 @@ func (r *rig) listen(socket string) net.Listener {
 	return listener
 }
 
-// connect does what the kubelet does with the next registration.
+// connect does what the kubelet does with the next registration of the EFAs' resource.
 func (r *rig) connect() (pluginapi.DevicePluginClient, grpc.ServerStreamingClient[pluginapi.ListAndWatchResponse], []*pluginapi.Device) {
 	r.t.Helper()
-	var request *pluginapi.RegisterRequest
-	select {
-	case request = <-r.registrations:
-	case <-time.After(patience):
+	return r.connectTo(efa)
+}
+
+func (r *rig) connectTo(resource string) (pluginapi.DevicePluginClient, grpc.ServerStreamingClient[pluginapi.ListAndWatchResponse], []*pluginapi.Device) {
+	r.t.Helper()
+	for r.pending[resource] == nil {
+		select {
+		case request := <-r.registrations:
+			r.pending[request.GetResourceName()] = request
+		case <-time.After(patience):
+			r.t.Fatalf("%s was not registered", resource)
+		}
 	}
-	if request.GetResourceName() != "vpc.amazonaws.com/efa" {
-		r.t.Fatalf("the registration is %v", request)
-	}
+	request := r.pending[resource]
+	delete(r.pending, resource)
 	conn, err := grpc.NewClient("unix:"+filepath.Join(r.dir, request.GetEndpoint()), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	testkit.Must(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
@@ -252,7 +269,7 @@ func healthy(devices []*pluginapi.Device) (ids []string) {
 }
 
 func TestAClaimTakesTheClassFromLimitsButLeavesAHeldCardHealthy(t *testing.T) {
-	r := newRig(t, func(c *node.Config) { c.Shares = 1 })
+	r := newRig(t, func(c *node.Config) { c.Plan = planWith(1) })
 	client, stream, _ := r.connect()
 	_, err := r.allocate(client, first)
 	testkit.Must(t, err)
@@ -284,7 +301,7 @@ func TestACardThatHasJustDiedIsNotAllocated(t *testing.T) {
 
 func TestAShareThatIsNoLongerOfferedKeepsItsCard(t *testing.T) {
 	r := newRig(t, func(c *node.Config) {
-		c.Shares = 1
+		c.Plan = planWith(1)
 		testkit.Must(t, os.WriteFile(filepath.Join(c.DevicePluginDir, "kubelet_internal_checkpoint"), []byte(`{"Data":{"PodDeviceEntries":[
 			{"PodUID":"a","ContainerName":"init","ResourceName":"vpc.amazonaws.com/efa","DeviceIDs":{"-1":["`+first+`::2"]}}]}}`), 0o600))
 	})
@@ -325,7 +342,7 @@ func TestNoSocketIsOpenedBesideAPredecessorThatServesOnlyDRA(t *testing.T) {
 		old, err = net.Listen("unix", filepath.Join(c.RegistryDir(), "fabricwire.io-1a2b3c4d-reg.sock"))
 		testkit.Must(t, err)
 	})
-	if state := r.own.env.State(); r.Ready() != nil || registers(r.own.env, state, api.EFA) {
+	if state := r.own.env.State(); r.Ready() != nil || r.own.resources[0].registers(state) {
 		t.Errorf("beside %q it registers, or its readiness is %v", state.Predecessor, r.Ready())
 	}
 	testkit.Must(t, old.Close())
@@ -333,10 +350,9 @@ func TestNoSocketIsOpenedBesideAPredecessorThatServesOnlyDRA(t *testing.T) {
 }
 
 func TestWhenAResourceIsRegistered(t *testing.T) {
-	card := func(ids []string, viaDRA bool) []node.Device {
-		d := node.Device{LimitIDs: ids, LimitViaDRA: viaDRA}
-		d.Type = device.EFA
-		return []node.Device{d}
+	pool := planWith(1).Pools[0].Pool
+	card := func(holds []grant.Hold, viaDRA bool) []node.Device {
+		return []node.Device{{Pool: pool, Holds: holds, LimitViaDRA: viaDRA}}
 	}
 	for name, c := range map[string]struct {
 		install             api.Mode
@@ -345,12 +361,12 @@ func TestWhenAResourceIsRegistered(t *testing.T) {
 	}{
 		"labelled for claims":                   {api.Both, node.State{Mode: api.DRA}, true, true},
 		"wholly on DRA":                         {api.DRA, node.State{Mode: api.DRA}, false, true},
-		"wholly on DRA, with an earlier holder": {api.DRA, node.State{Mode: api.DRA, Devices: card([]string{first}, false)}, true, true},
+		"wholly on DRA, with an earlier holder": {api.DRA, node.State{Mode: api.DRA, Devices: card([]grant.Hold{grant.HoldOf(efa, first)}, false)}, true, true},
 		"a limit through DRA before 1.36":       {api.Both, node.State{Mode: api.Both, Devices: card(nil, true)}, false, false},
 		"a limit through DRA from 1.36":         {api.Both, node.State{Mode: api.Both, Devices: card(nil, true), KubeletSparesDRALimits: true}, true, false},
 	} {
-		r := &resource{env: &node.Env{Config: node.Config{Mode: c.install, InjectNRI: true}}, class: api.EFA}
-		if got, preStart := registers(r.env, &c.state, r.class), r.needsPreStart(&c.state); got != c.registers || preStart != c.preStart {
+		r := &resource{env: &node.Env{Config: node.Config{Mode: c.install, InjectNRI: true}}, pool: pool, name: efa}
+		if got, preStart := r.registers(&c.state), r.needsPreStart(&c.state); got != c.registers || preStart != c.preStart {
 			t.Errorf("%s: it registers: %t; with PreStartContainer: %t", name, got, preStart)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
@@ -22,18 +21,6 @@ type holders struct {
 	tracker *tracker
 }
 
-// ownIDs returns those of a resource's ids that are from this plugin.
-func ownIDs(env *node.Env, resource string, ids []string) []string {
-	if env.Resources.Class(resource) == "" {
-		return nil
-	}
-	host := env.State().Host
-	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
-		name, _ := api.ParseID(id)
-		return !api.IsDeviceName(name, host)
-	})
-}
-
 // limitsOf returns what a running container holds through its limits.
 func limitsOf(c nri.Container) []grant.Holding {
 	return slices.DeleteFunc(slices.Clone(c.Holdings), func(h grant.Holding) bool { return h.Request != "" })
@@ -41,11 +28,10 @@ func limitsOf(c nri.Container) []grant.Holding {
 
 // Allotment implements [node.Allocator].
 func (h *holders) Allotment(ctx context.Context, c nri.Container) (node.Allotment, error) {
-	host, allotment := h.env.State().Host, node.Allotment{ViaNRI: h.env.InjectNRI}
+	state, allotment := h.env.State(), node.Allotment{ViaNRI: h.env.InjectNRI}
 	cards := h.cardsOf(ctx, c)
 	for _, name := range cards {
-		d, _ := host.Find(name)
-		allotment.Holdings = append(allotment.Holdings, grant.Holding{Device: name, Terms: h.env.LimitTerms[api.ClassOf(d.Type)]})
+		allotment.Holdings = append(allotment.Holdings, grant.Holding{Device: name, Terms: state.LimitTerms(name)})
 	}
 	return allotment, h.checkVacated(c, cards)
 }
@@ -71,13 +57,15 @@ func (h *holders) cardsOf(ctx context.Context, c nri.Container) []string {
 		if a.PodUID != c.PodUID || a.ContainerName != c.Name {
 			continue
 		}
-		for _, id := range ownIDs(h.env, a.ResourceName, a.IDs()) {
-			name, _ := api.ParseID(id)
-			names = append(names, name)
+		// What another plugin has given a container is left as it is.
+		if holds, adopted := holdsOf(h.env, a); !adopted {
+			for _, hold := range holds {
+				names = append(names, hold.Card)
+			}
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
 // namesTellAll spares most containers a read of the kubelet's checkpoint. Whatever
@@ -93,7 +81,9 @@ func (h *holders) namesTellAll(c nri.Container) bool {
 // checkVacated holds a container back while a force-deleted pod still runs on its
 // cards. The kubelet hands them on as soon as that pod's object is gone.
 func (h *holders) checkVacated(c nri.Container, cards []string) error {
-	if len(cards) == 0 || h.env.Shares > 1 {
+	state := h.env.State()
+	cards = slices.DeleteFunc(slices.Clone(cards), func(card string) bool { return state.PoolOf(card).Shares > 1 })
+	if len(cards) == 0 {
 		return nil
 	}
 	containers, _ := h.env.Runtime.Running()
@@ -119,7 +109,9 @@ func (h *holders) checkVacated(c nri.Container, cards []string) error {
 // Holders implements [node.Allocator]. The ledger adds the pods whose containers NRI does not show.
 func (h *holders) Holders(ctx context.Context) ([]node.Holder, error) {
 	var all []node.Holder
-	running := map[string]bool{}
+	// A use without a pod stands for any pod's, since the ledger names none at first.
+	type use struct{ card, namespace, pod string }
+	running := map[use]bool{}
 	containers, _ := h.env.Runtime.Running()
 	for _, c := range containers {
 		held := limitsOf(c)
@@ -127,18 +119,18 @@ func (h *holders) Holders(ctx context.Context) ([]node.Holder, error) {
 			all = append(all, node.Holder{Namespace: c.Namespace, Pod: grant.Pod{Name: c.PodName, UID: c.PodUID}, Holdings: held})
 		}
 		for _, holding := range held {
-			running[holding.Device] = true
+			running[use{card: holding.Device}], running[use{holding.Device, c.Namespace, c.PodName}] = true, true
 		}
 	}
 	limits, err := grant.Read(ctx, h.env.Ledger, (*grant.Ledger).Limits)
-	for _, id := range slices.Sorted(maps.Keys(limits)) {
+	for _, key := range slices.Sorted(maps.Keys(limits)) {
 		// An Event needs both the name, from the kubelet's list, and the UID, from its checkpoint.
-		pod := grant.Pod{Name: limits[id].Pod}
+		pod := grant.Pod{Name: limits[key].Pod}
 		if owners := h.tracker.owners.Load(); owners != nil && pod.Name != "" {
-			pod.UID = (*owners)[id]
+			pod.UID = (*owners)[key]
 		}
-		if card, _ := api.ParseID(id); !running[card] {
-			all = append(all, node.Holder{Namespace: limits[id].Namespace, Pod: pod, Holdings: []grant.Holding{{Device: card}}})
+		if card := limits.Hold(key).Card; !running[use{card, limits[key].Namespace, pod.Name}] {
+			all = append(all, node.Holder{Namespace: limits[key].Namespace, Pod: pod, Holdings: []grant.Holding{{Device: card}}})
 		}
 	}
 	return all, err

@@ -52,7 +52,7 @@ func placesOf(devices []node.Device, accelerators []device.Accelerator) []placed
 	return all
 }
 
-// prefer picks size ids on as many different cards, in as few PCIe groups and
+// prefer picks size ids on as many different cards: those with the fewest holders, in as few PCIe groups and
 // then NUMA nodes as can be, and leaves whole groups whole where it can. It
 // returns fewer if there are too few cards.
 func prefer(devices []placed, available, required []string, size int) []string {
@@ -78,7 +78,11 @@ func prefer(devices []placed, available, required []string, size int) []string {
 	if need <= 0 {
 		return required
 	}
-	cards = leastShared(cards, need)
+	ids := slices.Clone(required)
+	idlest, cards := leastShared(cards, need)
+	for _, c := range idlest {
+		ids, fixed, need = append(ids, c.id), append(fixed, c), need-1
+	}
 
 	best := fill(cards, fixed, need)
 	for _, numa := range distinct(cards, func(c card) int { return c.numa }) {
@@ -90,17 +94,23 @@ func prefer(devices []placed, available, required []string, size int) []string {
 			best = other
 		}
 	}
-	ids := slices.Clone(required)
 	for _, c := range best[len(fixed):] {
 		ids = append(ids, c.id)
 	}
 	return ids
 }
 
-// leastShared leaves out the cards with more holders than need be.
-func leastShared(cards []card, need int) []card {
+// leastShared returns the cards that must be among the need with the fewest holders, and those that tie for the rest.
+func leastShared(cards []card, need int) (idlest, tied []card) {
 	least := slices.SortedFunc(slices.Values(cards), func(a, b card) int { return b.free - a.free })[need-1].free
-	return slices.DeleteFunc(cards, func(c card) bool { return c.free < least })
+	for _, c := range cards {
+		if c.free > least {
+			idlest = append(idlest, c)
+		} else if c.free == least {
+			tied = append(tied, c)
+		}
+	}
+	return idlest, tied
 }
 
 // fill appends need cards to chosen, a group at a time: one that is in use

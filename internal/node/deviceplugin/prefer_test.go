@@ -25,7 +25,7 @@ func statesOf(t *testing.T, machine string) (states []node.Device) {
 }
 
 func idsOf(states []node.Device, shares int) (ids []string) {
-	for _, d := range offer(states, shares).GetDevices() {
+	for _, d := range offerShares(states, shares) {
 		ids = append(ids, d.GetID())
 	}
 	return ids
@@ -143,5 +143,14 @@ func TestGroupsGoInTheOrderOfTheirGPUs(t *testing.T) {
 			}
 		}
 		free, gpus = without(free, got), gpus[size/4:]
+	}
+}
+
+func TestAnIdleCardIsTakenBeforeTwoSharedOnesOfOneGroup(t *testing.T) {
+	states := statesOf(t, "p5.48xlarge")
+	idle := states[31].Name
+	free := []string{api.ID(states[0].Name, 2), api.ID(states[1].Name, 2), idle, api.ID(idle, 2)}
+	if got := prefer(placesOf(states, nil), free, nil, 2); len(got) != 2 || !slices.Contains(got, idle) {
+		t.Errorf("got %v, without %s", got, idle)
 	}
 }

@@ -39,12 +39,12 @@ const (
 	kubeletSocket = "kubelet.sock"
 )
 
-// resource is one class under its name.
+// resource is a pool under one of its names: that of its limits, or the one that only counts its cards.
 type resource struct {
 	env    *node.Env
 	spec   *specFile
 	resend *wake.Signal
-	class  api.Class
+	pool   api.Pool
 	name   string
 
 	mu sync.Mutex
@@ -71,7 +71,7 @@ func (r *resource) ready() error {
 	state := r.env.State()
 	socket, failure := r.status()
 	switch {
-	case socket != "" || !registers(r.env, state, r.class):
+	case socket != "" || !r.registers(state):
 		return nil
 	case !state.Settled:
 		return errors.New("devices are still appearing")
@@ -79,9 +79,9 @@ func (r *resource) ready() error {
 	return cmp.Or(failure, fmt.Errorf("registering %s with the kubelet", r.name))
 }
 
-// devices returns the class's devices.
+// devices returns the pool's devices.
 func (r *resource) devices(state *node.State) []node.Device {
-	return slices.DeleteFunc(slices.Clone(state.Devices), func(d node.Device) bool { return d.Class() != r.class })
+	return slices.DeleteFunc(slices.Clone(state.Devices), func(d node.Device) bool { return d.Pool != r.pool })
 }
 
 // keepRegistered registers the resource whenever the State calls for it, until ctx ends.
@@ -95,7 +95,7 @@ func (r *resource) keepRegistered(ctx context.Context) {
 	}
 	for ctx.Err() == nil {
 		state := r.env.State()
-		if !state.Settled || state.Mode == "" || !registers(r.env, state, r.class) {
+		if !state.Settled || state.Mode == "" || !r.registers(state) {
 			mended("")
 			select {
 			case <-ctx.Done():
@@ -134,7 +134,7 @@ func (r *resource) keepRegistered(ctx context.Context) {
 // earlier plugin of the resource does, such as the old pod of a rolling update.
 func (r *resource) serve(ctx context.Context, registered func(socket string)) error {
 	// A new name each time, since the kubelet refuses one that it thinks is still connected.
-	socket := filepath.Join(r.env.DevicePluginDir, fmt.Sprintf("%s%s-%s.sock", rival.OwnSocketPrefix, r.class, strings.ToLower(rand.Text()[:8])))
+	socket := filepath.Join(r.env.DevicePluginDir, fmt.Sprintf("%s%s-%s.sock", rival.OwnSocketPrefix, r.pool.Name, strings.ToLower(rand.Text()[:8])))
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", socket)
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ type service struct {
 // needsPreStart asks for PreStartContainer only where it is needed, since it keeps containers from
 // restarting while the plugin is down. It also stops every container that got its limit through DRA.
 func (r *resource) needsPreStart(state *node.State) bool {
-	return r.env.InjectNRI && !hasLimitViaDRA(state, r.class)
+	return r.env.InjectNRI && !r.hasLimitViaDRA(state)
 }
 
 func (s *service) pluginOptions() *pluginapi.DevicePluginOptions {
@@ -74,7 +74,7 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 	var stale <-chan time.Time
 	for due, resend := true, s.resend.Wait(); ; {
 		state := s.env.State()
-		if !registers(s.env, state, s.class) {
+		if !s.registers(state) {
 			s.standBy(stream.Context())
 			return nil
 		}
@@ -86,8 +86,9 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 		if stale == nil && state.Conflicts.Unlisted() {
 			due, stale = true, time.After(checkpointRefresh)
 		}
-		list := offer(s.devices(state), s.env.Shares)
+		list := s.offer(state)
 		if due || !proto.Equal(list, sent) {
+			s.adopt(state)
 			if err := stream.Send(list); err != nil {
 				return err
 			}
@@ -126,52 +127,26 @@ func (s *service) standBy(ctx context.Context) {
 	}
 }
 
-// offer lists each share of each device. One that is withheld stays in the node's capacity,
-// and one that a limit holds stays healthy for as long as it is: a restarted kubelet checks that.
-//
-// A shared card names no NUMA node. The Topology Manager counts shares as cards:
-// it would keep a container to a node with enough shares but too few cards, and
-// the kubelet would fail the pod when Allocate refuses those.
-func offer(devices []node.Device, shares int) *pluginapi.ListAndWatchResponse {
-	list := &pluginapi.ListAndWatchResponse{}
-	for _, d := range devices {
-		shared := shares > 1 && d.Type != device.Neuron
-		var ids []string
-		for share := 1; share == 1 || shared && share <= shares; share++ {
-			ids = append(ids, api.ID(d.Name, share))
-		}
-		// A share from before their number was lowered is listed until its holder has ended.
-		for _, id := range d.LimitIDs {
-			if !slices.Contains(ids, id) {
-				ids = append(ids, id)
-			}
-		}
-		for _, id := range ids {
-			entry := &pluginapi.Device{ID: id, Health: pluginapi.Healthy}
-			if !d.Condition().Healthy() || d.NoLimits != "" && !slices.Contains(d.LimitIDs, entry.GetID()) {
-				entry.Health = pluginapi.Unhealthy
-			}
-			if d.NUMANode != nil && !shared {
-				entry.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(*d.NUMANode)}}}
-			}
-			list.Devices = append(list.Devices, entry)
-		}
-	}
-	return list
-}
-
 // GetPreferredAllocation implements the kubelet's API.
 func (s *service) GetPreferredAllocation(_ context.Context, request *pluginapi.PreferredAllocationRequest) (*pluginapi.PreferredAllocationResponse, error) {
 	state, response := s.env.State(), &pluginapi.PreferredAllocationResponse{}
-	places := placesOf(s.devices(state), state.Host.Accelerators)
+	// A withheld card is available to the kubelet for a moment after its holder has ended.
+	offered := slices.DeleteFunc(s.devices(state), func(d node.Device) bool { return refusal(d) != nil })
+	places := placesOf(offered, state.Host.Accelerators)
 	for _, c := range request.GetContainerRequests() {
-		ids := prefer(places, c.GetAvailableDeviceIDs(), c.GetMustIncludeDeviceIDs(), int(c.GetAllocationSize()))
+		available, required, size := c.GetAvailableDeviceIDs(), c.GetMustIncludeDeviceIDs(), int(c.GetAllocationSize())
+		var ids []string
+		if s.pool.AllCards {
+			ids = preferUnits(available, required, size)
+		} else {
+			ids = prefer(places, available, required, size)
+		}
 		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerPreferredAllocationResponse{DeviceIDs: ids})
 	}
 	return response, nil
 }
 
-// Allocate returns only CDI names. The kubelet replays the reply at every
+// Allocate returns only names. The kubelet replays the reply at every
 // restart of the container, even after a reboot, when a node's path may be
 // another card's.
 func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
@@ -186,6 +161,9 @@ func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateReque
 			return nil, err
 		}
 		reply := &pluginapi.ContainerAllocateResponse{}
+		if s.pool.AllCards {
+			reply.Annotations = recordOf(devices)
+		}
 		for _, d := range devices {
 			if !s.env.InjectNRI {
 				reply.CdiDevices = append(reply.CdiDevices, &pluginapi.CDIDevice{Name: cdiKind + "=" + d.Name})
@@ -201,22 +179,9 @@ func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, err
 	if err := s.env.State().Delivery.Err(); err != nil {
 		return nil, err
 	}
-	offered := s.devices(s.env.State())
-	var devices []device.Device
-	for _, id := range slices.Sorted(slices.Values(ids)) {
-		name, _ := api.ParseID(id)
-		i := slices.IndexFunc(offered, func(d node.Device) bool { return d.Name == name })
-		if i < 0 {
-			return nil, fmt.Errorf("this node has no device %q", id)
-		}
-		if reason := cmp.Or(offered[i].Condition().Reason, offered[i].NoLimits); reason != "" {
-			return nil, fmt.Errorf("device %s cannot be handed out: %s", name, reason)
-		}
-		if slices.ContainsFunc(devices, func(d device.Device) bool { return d.Name == name }) {
-			return nil, fmt.Errorf("the container asks for %d devices, but fewer cards than that have a free share; "+
-				"ask for no more than the node has cards, or wait for other pods to finish", len(ids))
-		}
-		devices = append(devices, offered[i].Device)
+	devices, holds, err := s.resolve(s.env.State(), ids)
+	if err != nil {
+		return nil, err
 	}
 	// The cards are read while the rivals' sockets are tried.
 	healthy := s.env.Probe.Check(devices)
@@ -230,7 +195,7 @@ func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, err
 		if err := s.spec.sync(ledger); err != nil {
 			return err
 		}
-		return ledger.AdmitLimit(ids, time.Now())
+		return ledger.AdmitLimit(holds, time.Now())
 	})
 }
 

@@ -18,10 +18,10 @@ import (
 
 func TestOnlyAnExclusiveCardNamesItsNUMANode(t *testing.T) {
 	states := []node.Device{{State: health.State{Device: device.Device{Name: first, Type: device.EFA, PCI: device.PCI{NUMANode: new(1)}}}}}
-	if list := offer(states, 1).GetDevices(); len(list) != 1 || list[0].GetTopology().GetNodes()[0].GetID() != 1 {
+	if list := offerShares(states, 1); len(list) != 1 || list[0].GetTopology().GetNodes()[0].GetID() != 1 {
 		t.Errorf("an exclusive card is offered as %v", list)
 	}
-	if list := offer(states, 2).GetDevices(); len(list) != 2 || list[0].GetTopology() != nil || list[1].GetTopology() != nil {
+	if list := offerShares(states, 2); len(list) != 2 || list[0].GetTopology() != nil || list[1].GetTopology() != nil {
 		t.Errorf("a shared card is offered as %v", list)
 	}
 }

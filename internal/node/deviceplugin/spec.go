@@ -4,12 +4,11 @@ import (
 	"context"
 
 	"github.com/fabricwire/fabricwire/cdi"
-	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
 )
 
-// One spec holds every usable device under its name, whoever has it. After a
+// One spec holds every device that is served or still held under its name, whoever has it. After a
 // reboot the kubelet replays names without asking the plugin.
 const (
 	cdiKind  = "fabricwire.io/plugin"
@@ -29,9 +28,12 @@ func (f *specFile) WantsSpec(_ context.Context, file string) bool { return file 
 // fails to start rather than get another card.
 func (f *specFile) sync(ledger *grant.Ledger) error {
 	state, entries, files := f.env.State(), map[string]cdi.Edits{}, cdi.Files{}
-	if servesLimits(f.env, state) || state.Mode == "" || state.Predecessor.Limits() || len(ledger.Limits()) > 0 {
+	limits := ledger.Limits()
+	if servesLimits(f.env, state) || state.Mode == "" || state.Predecessor.Limits() || len(limits) > 0 {
 		for _, d := range state.Host.Devices {
-			entries[d.Name] = grant.Edits(state.Host, d, f.env.LimitTerms[api.ClassOf(d.Type)])
+			if !state.Excludes(d.Name) || limits.Has(d.Name) {
+				entries[d.Name] = grant.Edits(state.Host, d, state.LimitTerms(d.Name))
+			}
 		}
 	}
 	if len(entries) > 0 {

@@ -36,7 +36,7 @@ type tracker struct {
 	resend wake.Signal
 	// recordedPods has the UIDs of the pods with devices at the last look. It is nil if that failed.
 	recordedPods atomic.Pointer[map[string]bool]
-	// owners has the UID of the pod that held each id at the last look that succeeded.
+	// owners has the UID of the pod that had each hold, by its key, at the last look that succeeded.
 	owners atomic.Pointer[map[string]string]
 
 	// lastDoubt and warned, which has pods' UIDs, belong to run.
@@ -44,12 +44,14 @@ type tracker struct {
 	warned    map[string]bool
 }
 
-// sighting is what one look shows to be in use, by the kubelet's id.
+// sighting is what one look shows to be in use, by [grant.Hold.Key].
 type sighting struct {
 	at time.Time
-	// listed names the pods. recorded is from the checkpoint, and nil if that could not be read.
+	// listed names the pods. recorded has each hold's resource from the checkpoint, and is nil if that could not be read.
 	listed   grant.Limits
-	recorded map[string]bool
+	recorded map[string]string
+	// behind has the checkpoint's holds by resource and id.
+	behind map[[2]string][]grant.Hold
 	// running are the cards of containers that the checkpoint lacks and that have not stopped, as after a forced deletion.
 	running map[string]bool
 	// blind is true before the runtime has been asked, when nothing may be freed.
@@ -109,18 +111,18 @@ func (t *tracker) look(ctx context.Context) (sighting, error) {
 	s := sighting{at: time.Now(), listed: grant.Limits{}, running: map[string]bool{}}
 	// Without the list, the checkpoint still has every holder.
 	account, _ := kubelet.Ask(ctx, t.env.Files, t.env.KubeletDir)
+	err := t.readCheckpoint(&s)
 	var doubt []string
 	for _, pod := range account.Pods {
 		doubt = append(doubt, pod.GetNamespace()+"/"+pod.GetName())
 		for _, container := range pod.GetContainers() {
 			for _, devices := range container.GetDevices() {
-				for _, id := range ownIDs(t.env, devices.GetResourceName(), devices.GetDeviceIds()) {
-					s.listed[id] = grant.Limit{Namespace: pod.GetNamespace(), Pod: pod.GetName()}
+				for _, hold := range t.listedHolds(s, devices.GetResourceName(), devices.GetDeviceIds()) {
+					s.listed[hold.Key()] = grant.Limit{Resource: hold.Resource, Namespace: pod.GetNamespace(), Pod: pod.GetName()}
 				}
 			}
 		}
 	}
-	err := t.readCheckpoint(&s)
 	containers, _ := t.env.Runtime.Running()
 	recorded := t.recordedPods.Load()
 	for _, c := range containers {
@@ -143,6 +145,21 @@ func (t *tracker) look(ctx context.Context) (sighting, error) {
 	return s, err
 }
 
+// listedHolds goes by the checkpoint where it can, since only that tells a unit's cards.
+func (t *tracker) listedHolds(s sighting, resource string, ids []string) (all []grant.Hold) {
+	if _, ours := t.env.Plan.Serving(resource); !ours {
+		return nil
+	}
+	for _, id := range ids {
+		if holds := s.behind[[2]string{resource, id}]; holds != nil {
+			all = append(all, holds...)
+		} else if hold := grant.HoldOf(resource, id); api.IsDeviceName(hold.Card, t.env.State().Host) {
+			all = append(all, hold)
+		}
+	}
+	return all
+}
+
 func (t *tracker) readCheckpoint(s *sighting) error {
 	allocations, err := kubelet.ReadAllocations(t.env.DevicePluginDir)
 	if err != nil {
@@ -150,10 +167,13 @@ func (t *tracker) readCheckpoint(s *sighting) error {
 		return err
 	}
 	pods, owners := map[string]bool{}, map[string]string{}
-	s.recorded = map[string]bool{}
+	s.recorded, s.behind = map[string]string{}, map[[2]string][]grant.Hold{}
 	for _, a := range allocations {
-		for _, id := range ownIDs(t.env, a.ResourceName, a.IDs()) {
-			pods[a.PodUID], s.recorded[id], owners[id] = true, true, a.PodUID
+		holds, _ := holdsOf(t.env, a)
+		for _, hold := range holds {
+			id := [2]string{hold.Resource, hold.ID}
+			pods[a.PodUID], s.recorded[hold.Key()], owners[hold.Key()] = true, hold.Resource, a.PodUID
+			s.behind[id] = append(s.behind[id], hold)
 		}
 	}
 	t.recordedPods.Store(&pods)
@@ -163,19 +183,18 @@ func (t *tracker) readCheckpoint(s *sighting) error {
 
 // warnOfShortfall tells each pod once. The kubelet names no pod when it allocates, so this is the first chance.
 func (t *tracker) warnOfShortfall(s sighting) {
-	host, owners, warned := t.env.State().Host, t.owners.Load(), map[string]bool{}
+	state, owners, warned := t.env.State(), t.owners.Load(), map[string]bool{}
 	if owners == nil {
 		return
 	}
-	for id, pod := range s.listed {
-		card, _ := api.ParseID(id)
-		d, found := host.Find(card)
-		uid := (*owners)[id]
+	for key, pod := range s.listed {
+		d, found := state.Host.Find(s.listed.Hold(key).Card)
+		uid := (*owners)[key]
 		if !found || uid == "" {
 			continue
 		}
 		if !t.warned[uid] && !warned[uid] {
-			need := delivery.NeedOf(host, d, t.env.LimitTerms[api.ClassOf(d.Type)])
+			need := delivery.NeedOf(state.Host, d, state.LimitTerms(d.Name))
 			t.env.WarnOfShortfall(pod.Namespace, []grant.Pod{{Name: pod.Pod, UID: uid}}, []delivery.Need{need})
 		}
 		warned[uid] = true
@@ -194,27 +213,29 @@ func (t *tracker) book(ctx context.Context, s sighting) error {
 
 // reconcile adds to the limits what s shows, and drops what it does not.
 func reconcile(limits grant.Limits, s sighting) grant.Limits {
-	keep := func(id string) grant.Limit {
-		limit, known := limits[id]
+	keep := func(key string) grant.Limit {
+		limit, known := limits[key]
 		if !known {
 			limit.Booked = s.at
 		}
 		return limit
 	}
-	for id := range s.recorded {
-		limits[id] = keep(id)
+	for key, resource := range s.recorded {
+		limit := keep(key)
+		limit.Resource = resource
+		limits[key] = limit
 	}
-	for id, pod := range s.listed {
-		pod.Booked = keep(id).Booked
-		limits[id] = pod
+	for key, pod := range s.listed {
+		pod.Booked = keep(key).Booked
+		limits[key] = pod
 	}
 	cards := map[string]bool{}
-	for id, limit := range limits {
-		card, _ := api.ParseID(id)
+	for key, limit := range limits {
+		card := limits.Hold(key).Card
 		cards[card] = true
-		shown := s.recorded[id] || s.listed[id].Pod != "" || s.running[card]
+		shown := s.recorded[key] != "" || s.listed[key].Pod != "" || s.running[card]
 		if !shown && !s.blind && s.recorded != nil && s.at.Sub(limit.Booked) > grace {
-			delete(limits, id)
+			delete(limits, key)
 		}
 	}
 	for card := range s.running {

@@ -29,13 +29,13 @@ func TestALimitIsFreedOnlyWhenNothingShowsIt(t *testing.T) {
 		for _, l := range looks {
 			s := sighting{at: time.Unix(int64(l.second), 0)}
 			if l.shows != "?" {
-				s.recorded = map[string]bool{}
+				s.recorded = map[string]string{}
 			}
 			if strings.Contains(l.shows, "L") {
 				s.listed = grant.Limits{"card::2": {Namespace: "ml", Pod: "job"}}
 			}
 			if strings.Contains(l.shows, "C") {
-				s.recorded = map[string]bool{"card::2": true}
+				s.recorded = map[string]string{"card::2": efa}
 			}
 			if strings.Contains(l.shows, "R") {
 				s.running = map[string]bool{"card": true}

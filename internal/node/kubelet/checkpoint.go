@@ -55,6 +55,15 @@ func (a Allocation) Given() []string {
 	return given
 }
 
+// Annotation returns one of those in the plugin's reply, or "".
+func (a Allocation) Annotation(key string) string {
+	var reply pluginapi.ContainerAllocateResponse
+	if proto.Unmarshal(a.AllocResp, &reply) != nil {
+		return ""
+	}
+	return reply.GetAnnotations()[key]
+}
+
 // IDs returns the devices' ids, in no order.
 func (a Allocation) IDs() []string { return slices.Concat(slices.Collect(maps.Values(a.DeviceIDs))...) }
 

@@ -23,6 +23,8 @@ const readTimeout = 3 * time.Second
 // Reading is the driver's state at one moment.
 type Reading struct {
 	Devices []health.State
+	// Pools has the name of each device's pool, and Cordons the reason of each that is cordoned.
+	Pools, Cordons map[string]string
 	// Holders are by device name. A device with none is free.
 	Holders map[string][]Holder
 	Ready   bool
@@ -37,9 +39,11 @@ var (
 	readyDesc   = prometheus.NewDesc("fabricwire_ready", "1 if the kubelet is connected and devices are published.", nil, nil)
 	nriDesc     = prometheus.NewDesc("fabricwire_nri_connected", "1 if the NRI plugin is connected to the container runtime; absent without NRI.", nil, nil)
 	namedDesc   = prometheus.NewDesc("fabricwire_holders_named", "1 if this scrape bore the token. Without it, the labels that name a pod or claim are empty.", nil, nil)
-	devicesDesc = prometheus.NewDesc("fabricwire_devices", "Devices by state: free, allocated or unhealthy. A held device that fails is unhealthy.", []string{"type", "state"}, nil)
-	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "1 for each device, with its names and place.", []string{"device", "type", "ib_name", "pci_address", "pcie_root"}, nil)
+	devicesDesc = prometheus.NewDesc("fabricwire_devices", "Devices by state: unhealthy, cordoned, allocated or free. A device counts in the first that applies.", []string{"type", "state"}, nil)
+	infoDesc    = prometheus.NewDesc("fabricwire_device_info", "1 for each device, with its names, place and pool.", []string{"device", "type", "ib_name", "pci_address", "pcie_root", "pool"}, nil)
 	faultDesc   = prometheus.NewDesc("fabricwire_device_unhealthy", "1 for a device that is kept from new claims, with the code of its fault.", []string{"device", "type", "reason"}, nil)
+	cordonDesc  = prometheus.NewDesc("fabricwire_device_cordoned", "1 for a device that is cordoned, with the reason that was given.", []string{"device", "type", "reason"}, nil)
+	linkDesc    = prometheus.NewDesc("fabricwire_device_degraded", "1 for a device whose link is up but degraded, whether or not it is withheld.", []string{"device", "type"}, nil)
 	holderDesc  = prometheus.NewDesc("fabricwire_device_holder", "1 for each pod that holds a device, admin access apart.", slices.Concat(deviceLabels, []string{"claim"}), nil)
 	stalledDesc = prometheus.NewDesc("fabricwire_device_counters_stalled", "1 if the device's counters did not come within "+readTimeout.String()+".", []string{"device", "type"}, nil)
 	rateDesc    = prometheus.NewDesc("fabricwire_port_rate_bytes_per_second", "The port's link rate.", []string{"device", "type", "port"}, nil)
@@ -83,7 +87,7 @@ type collector struct {
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{readyDesc, nriDesc, namedDesc, devicesDesc, infoDesc, faultDesc, holderDesc, stalledDesc, rateDesc} {
+	for _, desc := range []*prometheus.Desc{readyDesc, nriDesc, namedDesc, devicesDesc, infoDesc, faultDesc, cordonDesc, linkDesc, holderDesc, stalledDesc, rateDesc} {
 		out <- desc
 	}
 	for _, counter := range counterMetrics {
@@ -135,7 +139,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		if !c.names && len(holders) > 0 {
 			holders = []Holder{{}}
 		}
-		out.device(d, holders)
+		out.device(d, node, holders)
 		if r := readings[d.Name]; r != nil {
 			counters, done := r.Within(readTimeout)
 			out.flag(stalledDesc, !done, d.Name, string(d.Type))
@@ -147,13 +151,15 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 }
 
 func (s sink) totals(node Reading) {
-	type tally struct{ free, allocated, unhealthy float64 }
+	type tally struct{ free, allocated, cordoned, unhealthy float64 }
 	byType := map[device.Type]tally{}
 	for _, d := range node.Devices {
 		t := byType[d.Type]
 		switch {
 		case !d.Healthy():
 			t.unhealthy++
+		case node.Cordons[d.Name] != "":
+			t.cordoned++
 		case len(node.Holders[d.Name]) > 0:
 			t.allocated++
 		default:
@@ -164,15 +170,22 @@ func (s sink) totals(node Reading) {
 	for kind, t := range byType {
 		s.gauge(devicesDesc, t.free, string(kind), "free")
 		s.gauge(devicesDesc, t.allocated, string(kind), "allocated")
+		s.gauge(devicesDesc, t.cordoned, string(kind), "cordoned")
 		s.gauge(devicesDesc, t.unhealthy, string(kind), "unhealthy")
 	}
 }
 
-func (s sink) device(d health.State, holders []Holder) {
+func (s sink) device(d health.State, node Reading, holders []Holder) {
 	kind := string(d.Type)
-	s.gauge(infoDesc, 1, d.Name, kind, d.IBName, d.Address, d.Root)
+	s.gauge(infoDesc, 1, d.Name, kind, d.IBName, d.Address, d.Root, node.Pools[d.Name])
 	if !d.Healthy() {
 		s.gauge(faultDesc, 1, d.Name, kind, d.Code)
+	}
+	if reason := node.Cordons[d.Name]; reason != "" {
+		s.gauge(cordonDesc, 1, d.Name, kind, reason)
+	}
+	if d.Degraded != "" {
+		s.gauge(linkDesc, 1, d.Name, kind)
 	}
 	for i, h := range holders {
 		if slices.Index(holders, h) == i {

@@ -64,7 +64,11 @@ func New(client corev1client.EventsGetter, node string) *Reporter {
 // Set replaces what one source, such as "hardware", finds wrong. Only errors
 // are reported, and none means repaired. It never waits for the API server.
 func (r *Reporter) Set(source string, findings ...finding.Finding) {
-	findings = slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Severity != finding.Error })
+	r.Note(source, slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Severity != finding.Error })...)
+}
+
+// Note is Set for findings that are reported whatever their severity.
+func (r *Reporter) Note(source string, findings ...finding.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if slices.Equal(r.sources[source], findings) {

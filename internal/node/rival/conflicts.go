@@ -49,6 +49,11 @@ func (c Conflicts) Contested(class api.Class, resource string) bool {
 	})
 }
 
+// Offers reports whether a rival is known to offer a resource of that name.
+func (c Conflicts) Offers(resource string) bool {
+	return slices.ContainsFunc(c.Rivals, func(r Rival) bool { return r.Resource == resource })
+}
+
 // Unlisted reports whether some holder shows only in the kubelet's checkpoint. That keeps a pod that
 // has ended until the kubelet next writes it, which it does whenever a device plugin lists its devices.
 func (c Conflicts) Unlisted() bool { return slices.ContainsFunc(c.Holders, Holder.Unlisted) }

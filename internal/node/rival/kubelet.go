@@ -61,22 +61,26 @@ func (s Self) read(account kubelet.Account, node *nodefs.FS, host device.Snapsho
 	}
 	names := aliases(host)
 	records := s.foreignRecords(allocations, host, names)
-	c.Rivals, c.Holders = s.plugins(account.Offered, host, names, records, known), s.holders(account.Pods, host, names, records)
+	c.Rivals, c.Holders = s.plugins(s.withoutAdopted(account.Offered, allocations), host, names, records, known), s.holders(account.Pods, host, names, records)
 	return c
 }
 
 func (s Self) classOf(resource string) api.Class {
-	class := cmp.Or(s.Resources.Class(resource), awsResources[resource])
-	if class == "" && strings.HasPrefix(resource, sharedPrefix) {
-		return api.RDMA
+	pool, ours := s.Pools.Serving(resource)
+	switch {
+	case ours && pool.IsDefault():
+		return api.Class(pool.Name)
+	case ours || strings.HasPrefix(resource, sharedPrefix):
+		return cmp.Or(awsResources[resource], api.RDMA)
 	}
-	return class
+	return awsResources[resource]
 }
 
-// ownID reports whether the kubelet has an id from this project's device plugin.
+// ownID reports whether the kubelet has an id from this project's device plugin, or that counts it as one of its own.
 func (s Self) ownID(resource, id string, host device.Snapshot) bool {
 	name, _ := api.ParseID(id)
-	return s.Resources.Class(resource) != "" && api.IsDeviceName(name, host)
+	pool, ours := s.Pools.Serving(resource)
+	return ours && (pool.AllCards || api.IsUnit(id) || api.IsDeviceName(name, host))
 }
 
 // plugins knows a rival by its resource's name, by ids that name cards, or by the cards that it has given a pod.
@@ -85,7 +89,7 @@ func (s Self) plugins(offered []*podresources.ContainerDevices, host device.Snap
 	for _, devices := range offered {
 		for _, id := range devices.GetDeviceIds() {
 			// Under any resource, a card's own name is from this project's plugin.
-			if name, _ := api.ParseID(id); !api.IsDeviceName(name, host) {
+			if name, _ := api.ParseID(id); !api.IsDeviceName(name, host) && !api.IsUnit(id) {
 				foreign[devices.GetResourceName()] = append(foreign[devices.GetResourceName()], id)
 			}
 		}

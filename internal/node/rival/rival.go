@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
@@ -51,9 +52,12 @@ type Self struct {
 	KubeletDir string
 	// DevicePluginDir is needed only if it is not the usual one.
 	DevicePluginDir string
-	Resources       api.Resources
+	Pools           api.Pools
 	// Prepared reports whether the DRA driver prepared a claim. It may be nil.
 	Prepared func(namespace, claim string) bool
+
+	// adopted is nil outside a [Watcher].
+	adopted *sync.Map
 }
 
 // PluginDir returns the directory of the device plugins' sockets.

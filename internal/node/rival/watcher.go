@@ -55,6 +55,7 @@ type Watcher struct {
 
 	mu        sync.Mutex
 	conflicts Conflicts
+	adopted   sync.Map
 
 	// The rest belongs to Check.
 	lastSeen map[string]time.Time
@@ -149,7 +150,9 @@ func (w *Watcher) Check(ctx context.Context) {
 		return
 	case err == nil:
 		w.answered = true
-		asked = w.Self.read(account, w.Node, host, w.learnt)
+		self := w.Self
+		self.adopted = &w.adopted
+		asked = self.read(account, w.Node, host, w.learnt)
 		w.learn(asked.Rivals)
 		asked.Holders = w.holding(ctx, account, before.Holders, asked.Holders)
 	case w.answered:

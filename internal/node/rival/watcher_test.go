@@ -95,7 +95,7 @@ func newRig(t *testing.T, self Self) *rig {
 	client.AddReactor("*", "*", clienttesting.ObjectReaction(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())))
 	_, err = client.ResourceClaims("ml").Create(t.Context(), reservedFor("pods", "job"), metav1.CreateOptions{})
 	testkit.Must(t, err)
-	self.KubeletDir, self.Resources = "/k", api.Defaults()
+	self.KubeletDir, self.Pools = "/k", append(self.Pools, api.Defaults().Pools(1)...)
 	r.Watcher = &Watcher{
 		Self: self, Node: node, Listing: os.DirFS(r.root), NodeName: "node", Claims: client,
 		Sandboxes: func() ([]types.NamespacedName, bool) { return r.sandboxes, r.sandboxes != nil },
