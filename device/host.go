@@ -43,7 +43,7 @@ type Host struct {
 	beenUp sync.Map
 	// netdevs holds, by name, the network interface that each virtual function last had on the host.
 	netdevs sync.Map
-	// polls are the running reads of port states, by file.
+	// polls are the running reads of pollLinks, by file.
 	polls slow.Reads[struct{}]
 	// exclusion is nil if every card is served.
 	exclusion atomic.Pointer[exclusion]

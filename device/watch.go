@@ -8,10 +8,13 @@ import (
 )
 
 const (
-	// rescanInterval catches what raises no event, such as a new rate or partition key.
+	// rescanInterval catches what raises no event on a host that has a broken card, or none.
 	rescanInterval = 30 * time.Second
-	// efaRescanInterval replaces it where there are only sound EFAs. The kernel gives their ports a constant state.
-	efaRescanInterval = 2 * time.Minute
+	// soundRescanInterval replaces it where all cards can be read, since a scan is most of an idle node's CPU time.
+	// Their links are polled, so it is left with such things as a new partition key.
+	soundRescanInterval = 2 * time.Minute
+	// efaRescanInterval replaces it where there are only sound EFAs, which have nothing of that kind.
+	efaRescanInterval = 10 * time.Minute
 	// eventDelay lets one scan cover the burst of events from one device.
 	eventDelay = 20 * time.Millisecond
 	// quietPeriod must pass after the last new device before the set counts as whole.
@@ -40,7 +43,7 @@ func (h *Host) Watch(ctx context.Context, changed func(Snapshot)) error {
 			last = &s
 			changed(s)
 		}
-		stopPolling := h.pollPorts(ctx, s.Devices)
+		stopPolling := h.pollLinks(ctx, s.Devices)
 		select {
 		case <-ctx.Done():
 			stopPolling()
@@ -62,9 +65,10 @@ func nextScan(s Snapshot) time.Duration {
 	switch {
 	case s.Settling:
 		return quietPeriod
-	case len(s.Devices) == 0, slices.ContainsFunc(s.Skipped, Skipped.Faulty),
-		slices.ContainsFunc(s.Devices, func(d Device) bool { return d.Type != EFA || !d.Up() }):
+	case len(s.Devices) == 0, slices.ContainsFunc(s.Skipped, Skipped.Faulty):
 		return rescanInterval
+	case slices.ContainsFunc(s.Devices, func(d Device) bool { return d.Type != EFA || !d.Up() }):
+		return soundRescanInterval
 	}
 	return efaRescanInterval
 }

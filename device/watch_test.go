@@ -123,11 +123,11 @@ func TestAHungCardIsSkippedAndComesBackWhenItAnswers(t *testing.T) {
 	})
 }
 
-func TestOnlyANodeOfSoundEFAsIsScannedLessOften(t *testing.T) {
+func TestOnlyANodeOfSoundCardsIsScannedLessOften(t *testing.T) {
 	efas, cards := scan(t, FromFS(machine(t, "p4d.24xlarge").FS())), scan(t, FromFS(machine(t, "infiniband").FS()))
 	broken := efas
 	broken.Skipped = []Skipped{{Code: DriverNotBound}}
-	if nextScan(efas) != efaRescanInterval || nextScan(cards) != rescanInterval || nextScan(broken) != rescanInterval || nextScan(Snapshot{}) != rescanInterval {
+	if nextScan(efas) != efaRescanInterval || nextScan(cards) != soundRescanInterval || nextScan(broken) != rescanInterval || nextScan(Snapshot{}) != rescanInterval {
 		t.Errorf("the next scan of EFAs is in %s, of InfiniBand in %s, beside a broken card in %s, and of nothing in %s",
 			nextScan(efas), nextScan(cards), nextScan(broken), nextScan(Snapshot{}))
 	}
@@ -143,4 +143,27 @@ func TestWatchPollsAPortThatGoesDownAndComesBack(t *testing.T) {
 	await("the dead port", func(s Snapshot) bool { return len(s.Devices) == 3 && !s.Devices[1].Up() && !s.Devices[1].Spare })
 	testkit.Must(t, simulate.SetPortState(dir, m.NICs[1], simulate.Active))
 	await("its return", func(s Snapshot) bool { return len(s.Devices) == 3 && s.Devices[1].Up() })
+}
+
+func TestThePollFollowsRatesAndPCIeLinksLessOften(t *testing.T) {
+	m := machine(t, "sriov")
+	h, dir := onDisk(t, m)
+	for name, change := range map[string]func() error{
+		"rate":  func() error { return simulate.SetRate(dir, m.NICs[3], "25 Gb/sec (1X EDR)") },
+		"width": func() error { return simulate.SetPCIeWidth(dir, m.NICs[5], 4) },
+	} {
+		devices := scan(t, h).Devices
+		synctest.Test(t, func(t *testing.T) {
+			h, err := Open(dir)
+			testkit.Must(t, err)
+			defer h.pollLinks(t.Context(), devices)()
+			time.Sleep(2*speedRounds*portInterval + time.Second)
+			idle := len(h.stale)
+			testkit.Must(t, change())
+			time.Sleep(speedRounds * portInterval)
+			if idle != 0 || len(h.stale) != 1 {
+				t.Errorf("%d scans were asked for before the %s changed, and %d after", idle, name, len(h.stale))
+			}
+		})
+	}
 }

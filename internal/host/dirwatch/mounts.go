@@ -14,7 +14,7 @@ import (
 // made again, and only a restart of the container mounts the new one. The kernel
 // sends no event.
 func Mounted(ctx context.Context, dirs []string) error {
-	for wake.Sleep(ctx, 5*time.Second) {
+	for wake.Tick(ctx, 6*time.Second) {
 		for _, dir := range dirs {
 			var stat syscall.Stat_t
 			if syscall.Stat(dir, &stat) == nil && stat.Nlink == 0 {

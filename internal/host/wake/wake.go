@@ -43,3 +43,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+// epoch is where the ticks of all periods coincide.
+var epoch = time.Now()
+
+// Tick is Sleep for a loop that runs all the time. It ends on a multiple of period, at least half a period from now, so
+// that loops whose periods divide each other wake the process once. Waking costs more than most of them do.
+func Tick(ctx context.Context, period time.Duration) bool {
+	left := period - (time.Since(epoch)%period+period)%period
+	if left < period/2 {
+		left += period
+	}
+	return Sleep(ctx, left)
+}
