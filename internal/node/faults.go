@@ -74,7 +74,7 @@ func degradedLinks(state *State) []finding.Finding {
 	var findings []finding.Finding
 	for _, d := range state.Devices {
 		if d.Degraded != "" {
-			findings = append(findings, finding.New(finding.Warning, health.LinkDegraded, "%s is degraded: %s", d.Name, d.Degraded))
+			findings = append(findings, doctor.Degraded(d.Device, d.Degraded))
 		}
 	}
 	return findings

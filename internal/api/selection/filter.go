@@ -16,7 +16,7 @@ type Filter struct {
 
 // Register adds --include and --exclude.
 func (f *Filter) Register(flags *pflag.FlagSet) {
-	flags.Var(&f.Include, "include", "use only the cards that match, such as type=infiniband; a comma means and, and a repeat or a semicolon means or")
+	flags.Var(&f.Include, "include", "use only the cards that match, such as type=infiniband; commas join conditions that must all hold, and a repeat adds an alternative")
 	flags.Var(&f.Exclude, "exclude", "leave the cards that match to the host, such as 'ibName=mlx5_an*'; it wins over --include")
 }
 

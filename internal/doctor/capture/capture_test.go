@@ -50,7 +50,7 @@ func roundTrip(t *testing.T, node *nodefs.FS) fs.FS {
 }
 
 func TestACaptureListsTheSameDevices(t *testing.T) {
-	for _, name := range []string{"p6-b200.48xlarge", "infiniband", "roce"} {
+	for _, name := range []string{"p6-b200.48xlarge", "sriov", "roce", "bond"} {
 		// On disk, the nodes are real if the test may make them.
 		dir := t.TempDir()
 		if err := must(simulate.Lookup(name)).Write(dir); err != nil {
@@ -59,6 +59,20 @@ func TestACaptureListsTheSameDevices(t *testing.T) {
 		want := must(must(device.Open(dir)).Scan())
 		if got := must(device.FromFS(roundTrip(t, must(nodefs.Open(dir)))).Scan()); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v\nwant %+v", name, got, want)
+		}
+	}
+}
+
+func TestACaptureHoldsNoGUID(t *testing.T) {
+	m := must(simulate.Lookup("sriov"))
+	m.NICs[1].Ports[0].State = simulate.Down
+	replayed := roundTrip(t, nodefs.New(m.FS()))
+	for name, want := range map[string]string{
+		m.NICs[0].SysPath() + "/ports/1/gids/0": "fe80:0000:0000:0000:0000:0000:0000:0001\n",
+		m.NICs[1].SysPath() + "/node_guid":      "0000:0000:0000:0001\n",
+	} {
+		if got := string(must(fs.ReadFile(replayed, name))); got != want {
+			t.Errorf("%s holds %q", name, got)
 		}
 	}
 }
