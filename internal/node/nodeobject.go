@@ -77,6 +77,8 @@ type nodeFollower struct {
 	// last is nil until the State has a Mode.
 	last  *nodeCopy
 	cards selection.Filter
+	// saved is false while the file lacks last. Each update of the Node is another try.
+	saved bool
 }
 
 // followNode never waits for the API server. The State has no Mode, and so no card gets a new holder, until the Node
@@ -119,7 +121,7 @@ func (p *Plugin) followNode(ctx context.Context) {
 func (f *nodeFollower) read(now *nodeCopy) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.last != nil && maps.Equal(f.last.Labels, now.Labels) && f.last.cordons().Equal(now.cordons()) {
+	if f.saved && maps.Equal(f.last.Labels, now.Labels) && f.last.cordons().Equal(now.cordons()) {
 		return
 	}
 	f.apply(now)
@@ -128,7 +130,7 @@ func (f *nodeFollower) read(now *nodeCopy) {
 	if err == nil {
 		err = atomicfile.Write(path, data, 0o660)
 	}
-	if err != nil {
+	if f.saved = err == nil; !f.saved {
 		_ = os.Remove(path) // an older copy may lack a cordon
 		f.logger.Error(access.Explain(err), "Cannot store the Node's labels and cordons; the next process will need the API server")
 	}

@@ -155,7 +155,7 @@ func claimFiles(cdiDir, pluginDir string) (paths []string) {
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
 			fixture := path == root || filepath.Base(path) == "fabricwire.io_plugin.json" ||
 				strings.HasPrefix(path, pluginDir+"/cards/") && (entry.IsDir() || filepath.Ext(path) == ".json") ||
-				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || slices.Contains([]string{"serialize.lock", "memlock-hook"}, entry.Name()))
+				filepath.Dir(path) == pluginDir && (!entry.Type().IsRegular() || slices.Contains([]string{"serialize.lock", "memlock-hook", "node.json"}, entry.Name()))
 			if !fixture {
 				paths = append(paths, path)
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node"
+	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/node/kubelet"
 	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -183,4 +184,16 @@ func TestAPodOfTheSharedPluginCountsAsAUnitAndIsLeftAlone(t *testing.T) {
 	testkit.Must(t, err)
 	record(t, r.dir, "rdma/ib", "17", reply)
 	r.holderGets(2, 1<<20)
+}
+
+func TestAHeldIDIsHealthyWhileItsCardWorks(t *testing.T) {
+	pool := planWith(2).Pools[0].Pool
+	for code, want := range map[string][]string{health.LinkDegraded: {first + "::2"}, health.PortDown: nil} {
+		d := node.Device{Pool: pool, Holds: []grant.Hold{grant.HoldOf(efa, first+"::2")}}
+		d.Name, d.Code = first, code
+		list := (&resource{pool: pool, name: efa}).offer(&node.State{Devices: []node.Device{d}})
+		if got := healthy(list.GetDevices()); !slices.Equal(got, want) {
+			t.Errorf("with %s, %v are healthy", code, got)
+		}
+	}
 }

@@ -40,7 +40,8 @@ func (s Self) foreignRecord(a kubelet.Allocation, host device.Snapshot, names ma
 	}
 	named, given := cardsAmong(ids, names), cardsAmong(a.Given(), names)
 	r := &record{Allocation: a, cards: slices.Concat(named, given)}
-	if len(named) < len(ids) && len(given) == 0 {
+	excluded := cardsAmong(a.Given(), aliases(device.Snapshot{Devices: host.Excluded}))
+	if len(named) < len(ids) && len(given)+len(excluded) == 0 {
 		r.class = s.classOf(a.ResourceName)
 	}
 	if len(r.cards) == 0 && r.class == "" {

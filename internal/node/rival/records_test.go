@@ -97,3 +97,29 @@ func TestASharedPluginIsKnownByItsPrefixOrByWhatItHasGiven(t *testing.T) {
 	r.withholds("it has gone", "", func() { r.offered = nil })
 	r.withholds("it is back", "pci-c", offers("example.com/shared", "0"))
 }
+
+func TestAPodWithOnlyExcludedCardsIsNoConflict(t *testing.T) {
+	r := newRig(t, usual)
+	r.withholds("a reply that names no card", "pci-c", func() { r.records(allocation("init", "rdma/storage", "0", nil)) })
+	r.withholds("the host's card", "", func() { r.records(allocation("init", "rdma/storage", "0", nodes(verbsOfD))) })
+}
+
+func TestAPoolOfUnitsWaitsForTheSharedPluginButNotForItsPods(t *testing.T) {
+	self := usual
+	self.Pools = api.Pools{{Name: "ib", Resource: "example.com/ib", Shares: 3, AllCards: true}}
+	r := newRig(t, self)
+	offers := func(all ...string) { r.offered = ids("example.com/ib", all...).GetDevices() }
+	r.withholds("the plugin runs", "pci-c", func() {
+		offers("0", "1")
+		r.held = ids("example.com/ib", "1")
+		r.records(allocation("", "example.com/ib", "1", nodes(verbsOfC)))
+	})
+	r.withholds("only its pod is left", "", func() { offers() })
+	r.withholds("another process lists the pod's id", "", func() { offers("all-cards::2", "1") })
+	r.Adopt("example.com/ib", "1")
+	r.withholds("the pod has just ended", "", func() {
+		r.held = nil
+		r.records()
+	})
+	r.withholds("the plugin is back", "pci-c", func() { offers("0", "1") })
+}

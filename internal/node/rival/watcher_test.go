@@ -28,7 +28,7 @@ import (
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
-const efa, verbsOfC = "vpc.amazonaws.com/efa", "/dev/infiniband/uverbs2"
+const efa, verbsOfC, verbsOfD = "vpc.amazonaws.com/efa", "/dev/infiniband/uverbs2", "/dev/infiniband/uverbs3"
 
 var up = []device.Port{{State: "ACTIVE"}}
 
@@ -37,7 +37,7 @@ var host = device.Snapshot{Devices: []device.Device{
 	{Name: "pci-b", Type: device.EFA, IBName: "rdmap11s0", Ports: up},
 	{Name: "pci-c", Type: device.RoCE, IBName: "mlx5_0", Netdev: "eth1", Ports: up, PCI: device.PCI{Address: "0000:0c:00.0"}, Nodes: []device.Node{{Path: verbsOfC}}},
 	{Name: "neuron0", Type: device.Neuron},
-}}
+}, Excluded: []device.Device{{Name: "pci-d", Type: device.RoCE, Nodes: []device.Node{{Path: verbsOfD}}}}}
 
 const everything = "pci-a pci-b pci-c neuron0"
 
