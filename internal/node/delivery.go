@@ -24,7 +24,7 @@ const (
 	// versionTimeout keeps an API server that is away from delaying the specs for long.
 	versionTimeout = 2 * time.Second
 	// nriPatience lets a restart of the runtime pass. After it, NRI counts as turned off.
-	nriPatience, nriInterval = 30 * time.Second, 5 * time.Second
+	nriPatience, nriInterval = 30 * time.Second, 6 * time.Second
 )
 
 // followDelivery feeds the loop what the container runtime can do for holders.
@@ -105,7 +105,7 @@ func (p *Plugin) judgeRuntime(ctx context.Context, nriListens bool) (doctor.Deli
 }
 
 func (p *Plugin) followNRI(ctx context.Context, has bool) error {
-	for seen := time.Now(); wake.Sleep(ctx, nriInterval); {
+	for seen := time.Now(); wake.Tick(ctx, nriInterval); {
 		connected := p.env.Runtime.Err() == nil
 		if connected {
 			seen = time.Now()

@@ -57,7 +57,7 @@ func (p *Plugin) followCounters() {
 	p.env.Probe = health.NewProbe(p.env.Host, tell)
 	p.env.Probe.Run(p.env.State().scanned.Devices)
 	p.background(func(ctx context.Context) error {
-		for wake.Sleep(ctx, health.BeatInterval) {
+		for wake.Tick(ctx, health.BeatInterval) {
 			state := p.env.State()
 			p.env.Probe.Beat(state.scanned.Devices)
 			// Nothing else tells the loop that a flapping card has been held back for long enough.
