@@ -4,6 +4,7 @@ package align
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"slices"
@@ -29,7 +30,16 @@ var (
 )
 
 func TestAlignment(t *testing.T) {
-	lab.Run(t, lab.Options{Kubernetes: *kubernetes}, func(t *testing.T, l *lab.Lab) {
+	opts := lab.Options{Kubernetes: *kubernetes}
+	prepare := func(ctx context.Context) (lab.Kit, error) {
+		kit, err := lab.Prepare(ctx, opts)
+		if err == nil && lab.Full() {
+			err = prepareKueue(ctx, &kit)
+		}
+		return kit, err
+	}
+	lab.Enter(t, prepare, func(t *testing.T, kit lab.Kit) {
+		l := lab.Start(t, kit, opts)
 		exposeScheduler(t, l)
 		const values = "deviceClasses: {neuron: {enabled: true}}"
 		l.Install(t, values)
@@ -53,6 +63,9 @@ func TestAlignment(t *testing.T) {
 					t.Run("the scheduler places eight eighths", func(t *testing.T) { n.testScheduler(t, 1, 8) })
 					t.Run("migrated manifests run", n.testMigrated)
 					t.Run("a migrated whole node is refused at once", n.testMigratedWholeNode)
+					if lab.Full() {
+						t.Run("Kueue admits a quarter and then the whole", n.testKueue)
+					}
 					if *timeRefusals {
 						t.Run("refusals", n.timeRefusals)
 					}
@@ -62,10 +75,12 @@ func TestAlignment(t *testing.T) {
 		if *kubernetes == "1.34" {
 			return // It has no shares.
 		}
-		for i, name := range machinesShortOfCards() {
+		sharing := false
+		for _, name := range machinesShortOfCards() {
 			t.Run(name+" with shares", func(t *testing.T) {
 				becomeMachine(t, l, name, func() {
-					if i == 0 {
+					if !sharing {
+						sharing = true
 						l.Install(t, values, "shares: 8")
 					} else {
 						l.DeletePods(t, l.DriverPods(t)...)
