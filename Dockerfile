@@ -1,5 +1,6 @@
 # "make push" and "make dist" assemble the same image without an engine, in tools/dist. A test compares the two.
 ARG BUILDER=docker.io/library/golang:1.26-bookworm
+ARG DEBIAN=docker.io/library/debian:bookworm-slim
 
 FROM --platform=$BUILDPLATFORM $BUILDER AS build
 RUN command -v setcap || { apt-get update && apt-get install --yes --no-install-recommends libcap2-bin; }
@@ -16,6 +17,13 @@ RUN umask 022 \
     && setcap cap_dac_override+p /image/usr/local/bin/fabricwire \
     && mkdir /image/licenses && cat LICENSE > /image/licenses/LICENSE \
     && go run tools/notices/main.go $TARGETARCH > /image/licenses/THIRD-PARTY-NOTICES
+
+# "--target verify" gives an image for "fabricwire verify --image", for those whose job's image lacks the test programs.
+FROM $DEBIAN AS verify
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libfabric-bin perftest ibverbs-utils ibverbs-providers \
+    && rm -r /var/lib/apt/lists/*
+USER 65532
 
 FROM scratch
 ARG VERSION=devel

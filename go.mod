@@ -21,6 +21,12 @@ require (
 require (
 	github.com/moby/sys/mountinfo v0.7.2
 	golang.org/x/sync v0.23.0
+	k8s.io/streaming v0.37.2
+)
+
+require (
+	github.com/gorilla/websocket v1.5.4-0.20250319132907-e064f32e3674 // indirect
+	github.com/moby/spdystream v0.5.1 // indirect
 )
 
 require (

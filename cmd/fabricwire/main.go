@@ -35,10 +35,12 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	addGroup(root, "Find out what is wrong", newStatusCommand(), newListCommand(), newDoctorCommand(), newCheckCommand(), newCaptureCommand())
+	addGroup(root, "Find out what is wrong", newStatusCommand(), newVerifyCommand(), newListCommand(),
+		newDoctorCommand(), newCheckCommand(), newCaptureCommand())
 	addGroup(root, "Take cards out of service", newCordonCommand(), newUncordonCommand())
 	addGroup(root, "Write manifests", newTemplateCommand(), newMigrateCommand(), newLintCommand())
-	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand(), newForgetCommand(), newCopyViewsCommand())
+	addGroup(root, "Serve devices", newNodeCommand(), newControllerCommand(), newCDICommand(), newForgetCommand(), newCopyViewsCommand(),
+		newVerifyAgentCommand())
 	addHelp(root)
 	addCompletions(root)
 	asKubectlPlugin(root)

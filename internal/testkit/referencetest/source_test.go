@@ -118,6 +118,7 @@ func reasons(node ast.Node) []ast.Expr {
 
 func TestReferenceListsTheNamesInTheSource(t *testing.T) {
 	Glossary(t, "Findings of lint", namesIn(t, codeForm, codes, "internal/manifest/lint"))
+	Glossary(t, "Findings of verify", namesIn(t, codeForm, codes, "internal/verify"))
 	Glossary(t, "Notes of migrate", namesIn(t, codeForm, codes, "internal/manifest/migrate"))
 	Glossary(t, "Device health", namesIn(t, regexp.MustCompile(`^[a-z]+(-[a-z]+)+$`), constants, "internal/node/health"))
 	Glossary(t, "Reasons", namesIn(t, reasonForm, reasons, "dra", "nri", "internal"))

@@ -41,7 +41,7 @@ func installSystem(ctx context.Context, root *tree, kernelDir string) {
 
 	programs := []string{
 		"/lib/systemd/systemd", "/lib/systemd/systemd-journald", "systemctl", "journalctl",
-		"ip", "rdma", "install", "mount", "umount", "/usr/bin/podman", "/usr/bin/conmon", "/usr/bin/crun",
+		"ip", "tc", "rdma", "install", "mount", "umount", "/usr/bin/podman", "/usr/bin/conmon", "/usr/bin/crun",
 	}
 	// From version 255, systemd starts services through a program of their own.
 	executor, _ := filepath.Glob("/usr/lib/systemd/systemd-executor")
