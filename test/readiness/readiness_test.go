@@ -50,6 +50,7 @@ func TestOneNodesLife(t *testing.T) {
 			step{"a plugin that cannot start is quoted", c.pluginCannotStart},
 			step{"a node whose installer failed takes no job until it is repaired", c.installerFailed},
 			step{"status says why a pod is pending", c.pendingPods},
+			step{"status shows whether a claim's cards move data", c.trafficByClaim},
 			step{"a lost device is tainted and its holder is told", c.lostDeviceIsTainted},
 			step{"a card that dies under its holder starts no container", c.heldCardDies},
 			step{"an idle card whose firmware hangs is withheld", c.firmwareHangs},
@@ -76,7 +77,9 @@ func TestOldestCluster(t *testing.T) {
 			step{"the controller may change only its taint and condition", c.controllerIsConfined},
 			step{"a lost device is withdrawn and a short claim for all is refused", c.lostDeviceIsWithdrawn},
 			step{"a card that dies under its holder starts no container", c.heldCardDies},
+			step{"a card is cordoned and uncordoned by its verbs name", c.cordonsByVerbsName},
 			step{"a fleet", c.fleet},
+			step{"status shows whether a limit's cards move data", c.trafficByLimit},
 			step{"the plugin lists and watches only its own node", func(t *testing.T) { c.CheckPluginStaysOnItsNode(t) }},
 		)
 	})
