@@ -18,6 +18,7 @@ import (
 func newControllerCommand() *cobra.Command {
 	var cluster clusterFlags
 	var options controller.Options
+	var verification gateFlags
 	var retaintMax, listen string
 	var resourceShares map[string]int
 	var removeConditions bool
@@ -25,7 +26,8 @@ func newControllerCommand() *cobra.Command {
 		Use:   "controller",
 		Short: "Keep work off nodes until their devices are ready",
 		Long: "Keep the condition FabricReady on nodes that have the label " + api.ExpectedLabel + " or the taint\n" +
-			api.GateTaint + ", and remove that taint once enough healthy devices are published.",
+			api.GateTaint + ", and remove that taint once enough healthy devices are published.\n" +
+			"With --verify-image, a new node must first pass a test with real traffic.",
 		Example: "  fabricwire controller --namespace fabricwire\n  fabricwire controller --namespace fabricwire --retaint-after 5m --retaint-max 10",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -43,8 +45,14 @@ func newControllerCommand() *cobra.Command {
 			case options.Grace < 0, options.RetaintAfter < 0:
 				return usagef("--grace and --retaint-after cannot be negative")
 			}
+			if err := verification.check(); err != nil {
+				return err
+			}
 			sources, err := cluster.sources()
 			if err != nil {
+				return err
+			}
+			if options.Verify, err = verification.options(&cluster.kubeFlags, sources); err != nil {
 				return err
 			}
 			sources.Driver.ResourceShares = resourceShares
@@ -67,6 +75,7 @@ func newControllerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	cluster.register(flags, ", as given to the nodes")
+	verification.register(flags)
 	flags.StringToIntVar(&resourceShares, "resource-shares", nil, "`name=number,...` for those resources whose pools have shares of their own")
 	flags.StringVar(&options.Namespace, "namespace", "", "`namespace` of the plugin's pods and the leader's Lease (required)")
 	flags.DurationVar(&options.Grace, "grace", 10*time.Second, "how long a restart of a plugin or kubelet may take before the condition shows it")

@@ -22,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fabricwire/fabricwire/internal/api/taintrule"
+	"github.com/fabricwire/fabricwire/internal/cluster/gate"
 	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 )
@@ -47,6 +48,8 @@ type Options struct {
 	// RetaintMax is how many nodes may be tainted again at one time, as a number
 	// or a percentage of the gated nodes.
 	RetaintMax intstr.IntOrString
+	// Verify, unless it is nil, keeps a new node closed until it has passed a test with real traffic.
+	Verify *gate.Options
 }
 
 // controller lives for one term as leader. Its clocks start with the term, so
@@ -56,7 +59,9 @@ type controller struct {
 	sources  readiness.Sources
 	access   *Access
 	recorder record.EventRecorder
-	queue    workqueue.TypedRateLimitingInterface[string]
+	// gate is nil unless new nodes are tested.
+	gate  *gate.Gate
+	queue workqueue.TypedRateLimitingInterface[string]
 	// synced is set once the stores hold the whole cluster, and working once every node is in the queue.
 	synced, working atomic.Bool
 
@@ -103,6 +108,9 @@ func newController(sources readiness.Sources, options Options, access *Access) *
 		func(w readiness.Warning) string { return string(w.Subject) },
 		func(_, _ *readiness.Warning) { c.queue.AddAfter(unreadyNodes, time.Second) })
 	c.taintRules = newStore(c.access, c.sources.TaintRules(), sources.Driver.TaintRuleOf, scopeOf, c.taintRuleChanged)
+	if options.Verify != nil {
+		c.gate = gate.New(*options.Verify, gate.Cluster{Sources: sources, Facts: c.allFacts, Changed: c.enqueue})
+	}
 	return c
 }
 
@@ -205,6 +213,9 @@ func (c *controller) run(ctx context.Context) {
 	}
 	c.working.Store(true)
 	klog.FromContext(ctx).Info("Judging nodes", "nodes", len(names))
+	if c.gate != nil {
+		running.Go(func() { c.gate.Run(ctx) })
+	}
 	for range workers {
 		running.Go(func() {
 			for c.work(ctx) {
@@ -240,6 +251,15 @@ func (c *controller) work(ctx context.Context) bool {
 	}
 	c.queue.AddRateLimited(name)
 	return true
+}
+
+func (c *controller) allFacts() []readiness.Facts {
+	nodes := c.nodes.all()
+	all := make([]readiness.Facts, len(nodes))
+	for i, node := range nodes {
+		all[i] = c.facts(node)
+	}
+	return all
 }
 
 func (c *controller) facts(node readiness.NodeSummary) readiness.Facts {

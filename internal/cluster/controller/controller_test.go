@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -39,6 +40,8 @@ type fleet struct {
 	client *fake.Clientset
 	size   int
 	access Access
+	// restart replaces the controller with another.
+	restart func()
 	// forbidden is a request that the server refuses, as "verb resource".
 	forbidden atomic.Value
 	// away fails every request. unwatched makes the server have devices that the watch has not shown.
@@ -70,6 +73,11 @@ func withFleet(t *testing.T, size int, after time.Duration, test func(*fleet)) {
 
 // withClosedFleet starts the test together with the controller. Each write to a Node takes writeTime.
 func withClosedFleet(t *testing.T, size int, after, writeTime time.Duration, test func(*fleet)) {
+	withOptions(t, size, Options{RetaintAfter: after}, writeTime, test)
+}
+
+func withOptions(t *testing.T, size int, options Options, writeTime time.Duration, test func(*fleet)) {
+	options.Namespace, options.Grace, options.RetaintMax = "ns", 10*time.Second, intstr.FromString("10%")
 	// The fake server cannot stream a list.
 	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, false)
 	// One default handler sleeps by a time that it took from the real clock.
@@ -83,14 +91,18 @@ func withClosedFleet(t *testing.T, size int, after, writeTime time.Duration, tes
 		}
 		f := &fleet{T: t, client: fake.NewSimpleClientset(objects...), size: size}
 		f.client.PrependReactor("*", "*", f.react)
-		ctx, stop := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
+		sources := readiness.Sources{Client: slowClient{f.client, writeTime}, Driver: readiness.Driver{Resources: []string{efa}}}
+		stop := func() {}
+		f.restart = func() {
+			stop()
+			ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
+			var running sync.WaitGroup
+			running.Go(func() { _ = Run(ctx, sources, options, &f.access) })
+			stop = func() { cancel(); running.Wait() }
+		}
 		defer time.Sleep(time.Hour) // for the back-off of Events
-		defer stop()
-		go func() {
-			_ = Run(ctx, readiness.Sources{Client: slowClient{f.client, writeTime}, Driver: readiness.Driver{Resources: []string{efa}}}, Options{
-				Namespace: "ns", Grace: 10 * time.Second, RetaintAfter: after, RetaintMax: intstr.FromString("10%"),
-			}, &f.access)
-		}()
+		defer func() { stop() }()
+		f.restart()
 		test(f)
 	})
 }

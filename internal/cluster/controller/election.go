@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,7 +22,8 @@ func Run(ctx context.Context, sources readiness.Sources, options Options, access
 	if err != nil {
 		return fmt.Errorf("name this replica: %w", err)
 	}
-	var term sync.Mutex
+	// term is held while this replica leads.
+	term := make(chan struct{}, 1)
 	config := leaderelection.LeaderElectionConfig{
 		Lock: notedLock{access: access, Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: options.Namespace, Name: component},
@@ -37,8 +37,8 @@ func Run(ctx context.Context, sources readiness.Sources, options Options, access
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
-				term.Lock()
-				defer term.Unlock()
+				term <- struct{}{}
+				defer func() { <-term }()
 				defer access.endTerm()
 				newController(sources, options, access).run(ctx)
 			},
@@ -52,5 +52,8 @@ func Run(ctx context.Context, sources readiness.Sources, options Options, access
 		}
 		elector.Run(ctx)
 	}
+	// The elector does not wait for the term, whose tests have pods to remove.
+	term <- struct{}{}
+	<-term
 	return nil
 }

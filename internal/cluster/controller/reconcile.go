@@ -64,6 +64,9 @@ func (c *controller) recall(name string) (node readiness.NodeSummary, m *memory,
 
 func (c *controller) reconcile(ctx context.Context, name string) error {
 	node, m, unlabelled := c.recall(name)
+	if m == nil && c.gate != nil {
+		c.gate.Forget(name)
+	}
 	if m == nil || slices.Contains(m.overwritten, node.ResourceVersion) {
 		return nil
 	}
@@ -76,6 +79,9 @@ func (c *controller) reconcile(ctx context.Context, name string) error {
 	now := time.Now()
 	facts := c.facts(node)
 	verdict := readiness.Judge(facts, now)
+	if c.gate != nil {
+		verdict = c.gate.Judge(node, verdict)
+	}
 	if slices.ContainsFunc(facts.Reports, func(r report.Report) bool { return r.Live(now) }) {
 		c.queue.AddAfter(name, reportRecheck)
 	}

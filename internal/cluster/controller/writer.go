@@ -43,6 +43,8 @@ func (w *writer) setCondition(ctx context.Context, verdict readiness.Verdict, no
 
 func (w *writer) announceChange(ctx context.Context, old corev1.NodeCondition, verdict readiness.Verdict) {
 	switch {
+	case verdict.Reason == readiness.Verifying:
+		// Every new node goes through this.
 	case verdict.Ready && old.Status == corev1.ConditionFalse:
 		// The node's report of the fault can lag its repair by a moment.
 		w.announce(ctx, corev1.EventTypeNormal, "FabricReady", verdict.Count())

@@ -32,7 +32,10 @@ const (
 	DevicesCordoned    = "DevicesCordoned"
 )
 
-const doctorFix = "run fabricwire doctor on the node"
+const (
+	doctorFix    = "run fabricwire doctor on the node"
+	fixSeparator = ". Fix: "
+)
 
 // Facts are all that the cluster knows of one node.
 type Facts struct {
@@ -63,6 +66,8 @@ type Verdict struct {
 	Expected, Published, Healthy int
 	// Cordoned counts the published cards that would be healthy but for a cordon.
 	Cordoned int
+	// Verified says how the node passed its test with real traffic when it was new, if it had one.
+	Verified string
 	// Passing is true for what a healthy node also goes through when its plugin
 	// or its kubelet restarts.
 	Passing bool
@@ -72,7 +77,11 @@ type Verdict struct {
 
 // Count compares the healthy devices with those expected.
 func (v Verdict) Count() string {
-	return fmt.Sprintf("%s, %d expected", text.Count(v.Healthy, "healthy device"), v.Expected)
+	count := fmt.Sprintf("%s, %d expected", text.Count(v.Healthy, "healthy device"), v.Expected)
+	if v.Verified != "" {
+		count += " (" + v.Verified + ")"
+	}
+	return count
 }
 
 // Message is the verdict in a sentence or two.
@@ -85,7 +94,7 @@ func (v Verdict) Message() string {
 		}
 	}
 	if v.Fix != "" {
-		message += ". Fix: " + v.Fix
+		message += fixSeparator + v.Fix
 	}
 	return message
 }
@@ -132,7 +141,7 @@ func judgeNode(f Facts, cards count, reports []report.Report) Verdict {
 		}
 		return v.because(NodeNotReady, "the node is not Ready: "+f.Node.Down, fix)
 	case plugin.Trouble != "" && (plugin.Started.IsZero() || len(reports) == 0):
-		trouble, fix, _ := strings.Cut(plugin.Trouble, ". Fix: ")
+		trouble, fix, _ := strings.Cut(plugin.Trouble, fixSeparator)
 		return v.because(PluginFailing, "plugin pod "+plugin.Name+" does not run: "+trouble,
 			cmp.Or(fix, fmt.Sprintf("see kubectl -n %s describe pod %s", plugin.Namespace, plugin.Name)))
 	case len(reports) > 0, cards.hasSlices && !cards.partial && !cards.byKubelet:

@@ -153,6 +153,9 @@ func Describe(ctx context.Context, sources readiness.Sources, options Options) (
 func (inv *inventory) row(node readiness.NodeSummary, now time.Time) Row {
 	facts := inv.facts(node)
 	v := readiness.Judge(facts, now)
+	if holdup, found := node.Holdup(); found && v.Ready {
+		v = v.HeldUp(holdup)
+	}
 	row := Row{
 		Name: node.Name, State: NotReady, Reason: v.Reason, Tainted: node.Tainted(), API: v.API,
 		Published: v.Published, Healthy: v.Healthy, Cause: v.Cause, Fix: v.Fix,
