@@ -68,6 +68,12 @@ metadata:
 data:
   mount-profiles.yaml: |
     profiles: {}
+  devices.yaml: |
+    devices:
+      byNodeLabel: []
+      exclude: []
+      include: []
+    pools: []
 
 ---
 # Source: fabricwire/templates/controller-rbac.yaml
@@ -259,6 +265,7 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: node
         checksum/mount-profiles: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
+        checksum/devices: "ee16f6893a4072a416912c316ae37656b6d4cfb1dd3d67e63ac2dbc4748d402b"
     spec:
       serviceAccountName: fabricwire-node
       priorityClassName: "system-node-critical"
@@ -333,6 +340,7 @@ spec:
             - {name: FABRICWIRE_KUBELET_DIR, value: "/var/lib/kubelet"}
             - {name: FABRICWIRE_API, value: "both"}
             - {name: FABRICWIRE_RESOURCES, value: "efa=vpc.amazonaws.com/efa,rdma=rdma/hca"}
+            - {name: FABRICWIRE_CONFIG, value: /etc/fabricwire/devices.yaml}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: "/var/lib/kubelet/device-plugins"}
             - {name: FABRICWIRE_CDI_DIR, value: "/var/run/cdi"}
             - {name: FABRICWIRE_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
@@ -542,7 +550,7 @@ spec:
     - cel:
         expression: >-
           device.driver == "fabricwire.io" &&
-          device.attributes["fabricwire.io"].type == "efa"
+          device.attributes["fabricwire.io"].type == "efa" && device.attributes["fabricwire.io"].?pool.orValue("efa") == "efa"
 ---
 # Source: fabricwire/templates/deviceclasses.yaml
 apiVersion: resource.k8s.io/v1
@@ -564,7 +572,7 @@ spec:
     - cel:
         expression: >-
           device.driver == "fabricwire.io" &&
-          !(device.attributes["fabricwire.io"].type in ["efa", "neuron"])
+          !(device.attributes["fabricwire.io"].type in ["efa", "neuron"]) && device.attributes["fabricwire.io"].?pool.orValue("rdma") == "rdma"
 
 ---
 # Source: fabricwire/templates/claim-policy.yaml
@@ -660,6 +668,36 @@ spec:
         object.status.?conditions.orValue([]).filter(c, c.type != "FabricReady") ==
         oldObject.status.?conditions.orValue([]).filter(c, c.type != "FabricReady")
       message: the controller may change no condition but FabricReady
+      reason: Forbidden
+---
+# Source: fabricwire/templates/cordon-policy.yaml
+# A cordon is an annotation on a Node. The driver may not write Nodes, but a kubelet may write its own Node's annotations.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fabricwire-cordons
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # An update of the status can change annotations too.
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-a-node
+      expression: request.userInfo.username.startsWith("system:node:")
+  validations:
+    - expression: >-
+        oldObject.metadata.?annotations.orValue({}).all(key,
+          key != "fabricwire.io/cordon" && !key.startsWith("cordon.fabricwire.io/") ||
+          object.metadata.?annotations[?key] == optional.of(oldObject.metadata.annotations[key]))
+      message: a node may not lift or change its own cordon; an administrator can, with fabricwire uncordon
       reason: Forbidden
 ---
 # Source: fabricwire/templates/node-policy.yaml
@@ -776,6 +814,20 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: fabricwire-controller-nodes
+  validationActions: [Deny]
+
+---
+# Source: fabricwire/templates/cordon-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fabricwire-cordons
+  labels:
+    app.kubernetes.io/name: fabricwire
+    app.kubernetes.io/instance: "fabricwire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fabricwire-cordons
   validationActions: [Deny]
 
 ---

@@ -24,7 +24,62 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, node: a, holder_namespace: ml, holder_pod: bad}
-            exp_annotations: {summary: 'ml/bad holds EFAs that move no bytes. If it spans nodes, it is probably using TCP: run fabricwire check in it.'}
+            exp_annotations: {summary: 'ml/bad holds cards that move no data. If it spans nodes, it is probably using TCP: run fabricwire check in it.'}
+
+  - name: holders of InfiniBand and RoCE cards
+    interval: 1m
+    input_series:
+      # The subnet manager polls both InfiniBand ports, at 100 bytes a second.
+      - {series: 'fabricwire_device_holder{instance="a", node="a", type="infiniband", device="d0", holder_namespace="ib", holder_pod="bad"}', values: 1+0x40}
+      - {series: 'fabricwire_port_transmit_bytes_total{instance="a", device="d0"}', values: 0+6000x40}
+      - {series: 'fabricwire_port_receive_bytes_total{instance="a", device="d0"}', values: 0+6000x40}
+      - {series: 'fabricwire_device_holder{instance="a", node="a", type="infiniband", device="d1", holder_namespace="ib", holder_pod="busy"}', values: 1+0x40}
+      - {series: 'fabricwire_port_transmit_bytes_total{instance="a", device="d1"}', values: 0+60000000x40}
+      - {series: 'fabricwire_port_receive_bytes_total{instance="a", device="d1"}', values: 0+6000x40}
+      - {series: 'fabricwire_device_holder{instance="a", node="a", type="roce", device="d2", holder_namespace="roce", holder_pod="bad"}', values: 1+0x40}
+      - {series: 'fabricwire_port_transmit_bytes_total{instance="a", device="d2"}', values: 70+0x40}
+      - {series: 'fabricwire_port_receive_bytes_total{instance="a", device="d2"}', values: 70+0x40}
+      # A pod whose RoCE card is idle while its InfiniBand card works, and one whose card counts no bytes, as under soft-RoCE.
+      - {series: 'fabricwire_device_holder{instance="a", node="a", type="roce", device="d2", holder_namespace="ib", holder_pod="busy"}', values: 1+0x40}
+      - {series: 'fabricwire_device_holder{instance="a", node="a", type="roce", device="d3", holder_namespace="roce", holder_pod="soft"}', values: 1+0x40}
+    alert_rule_test:
+      - alertname: FabricwireHolderIdle
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, holder_namespace: ib, holder_pod: bad}
+            exp_annotations: {summary: 'ib/bad holds cards that move no data. If it spans nodes, it is probably using TCP: run fabricwire check in it.'}
+          - exp_labels: {severity: warning, node: a, holder_namespace: roce, holder_pod: bad}
+            exp_annotations: {summary: 'roce/bad holds cards that move no data. If it spans nodes, it is probably using TCP: run fabricwire check in it.'}
+
+  - name: a degraded link fires once, even if it is withheld, and a cordon silences a card
+    interval: 1m
+    input_series:
+      - {series: 'fabricwire_device_degraded{node="bad", device="d0"}', values: 1+0x30}
+      - {series: 'fabricwire_device_unhealthy{node="bad", device="d0", reason="link-degraded"}', values: 1+0x30}
+      - {series: 'fabricwire_device_degraded{node="good", device="d0"}', values: _x19 1 1 stale}
+      - {series: 'fabricwire_device_degraded{node="known", device="d0"}', values: 1+0x30}
+      - {series: 'fabricwire_device_unhealthy{node="known", device="d0", reason="port-down"}', values: 1+0x30}
+      - {series: 'fabricwire_device_cordoned{node="known", device="d0", reason="new cable"}', values: 1+0x30}
+    alert_rule_test:
+      - {alertname: FabricwireDeviceUnhealthy, eval_time: 20m, exp_alerts: []}
+      - alertname: FabricwireLinkDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad, device: d0}
+            exp_annotations: {summary: 'The link of d0 on bad is degraded, and slows any job that has it: fabricwire status says why, and fabricwire cordon takes it out.'}
+
+  - name: cordons, with a restart of the driver on the bad node
+    interval: 5m
+    input_series:
+      - {series: 'fabricwire_device_cordoned{node="bad", pod="old", device="d0", reason="cable"}', values: 1+0x100 stale}
+      - {series: 'fabricwire_device_cordoned{node="bad", pod="new", device="d0", reason="cable"}', values: _x102 1+0x200}
+      - {series: 'fabricwire_device_cordoned{node="good", device="d0", reason="cable"}', values: _x200 1+0x100}
+    alert_rule_test:
+      - alertname: FabricwireLongCordon
+        eval_time: 24h30m
+        exp_alerts:
+          - exp_labels: {severity: info, node: bad}
+            exp_annotations: {summary: 'bad has had cordoned cards for a day, now 1: fabricwire status gives the reasons, and fabricwire uncordon returns them.'}
 
   - name: the driver, with a roll-out on the good node
     interval: 1m

@@ -19,6 +19,7 @@ const everyObject = `
 openShift: {scc: true}
 deviceClasses: {umad: {enabled: true, namespaces: [tools]}}
 monitoring: {podMonitor: {enabled: true}, alerts: {enabled: true}, dashboard: {enabled: true}, labels: {team: monitoring}}
+controller: {verify: {image: example.com/tools}}
 node: {podLabels: {team: nodes}}
 `
 

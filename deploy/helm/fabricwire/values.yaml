@@ -39,7 +39,31 @@ memlock: unlimited
 # away. Without it, such a container waits for NRI, or where NRI is off starts with an Event.
 memlockHook: true
 
-# How many claims or containers may hold one card at once. Sharing gives no isolation. Neuron devices are never shared.
+# Which cards are fabricwire's. A selector is ATTRIBUTE=GLOB, or several joined by commas, which must all hold.
+devices:
+  # If there are any, only the cards that match one of these selectors.
+  include: []
+  # The cards that match one of these stay the host's: never offered, counted or judged.
+  exclude: []
+  # For mixed clusters. On a node, the first entry whose nodeSelector matches replaces the lists that it gives.
+  #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
+  #     exclude: ["ibName=mlx5_an*"]
+  byNodeLabel: []
+  # Keeps a card whose link is degraded from new holders. Otherwise it is only reported.
+  withholdDegraded: false
+
+# Sets of cards, each with the DeviceClass NAME.fabricwire.io. A card is in the first pool that matches it, or else in the class efa
+# or rdma. An entry has a name, and may have include, exclude, nodeSelector, extendedResourceName, shares, config, and allCards,
+# which makes one unit of its resource all its cards.
+#   - name: ib
+#     include: [type=infiniband]
+#     extendedResourceName: rdma/ib
+#     shares: 63
+#     allCards: true
+pools: []
+
+# How many claims or containers may hold one card at once, unless its pool says. Sharing gives no isolation.
+# Neuron devices are never shared.
 shares: 1
 
 # Writes each prepared device's verbs name, node and PCI address into its claim's status.
@@ -90,7 +114,7 @@ monitoring:
 
 # In each class's config, memlock and mountProfiles are what its holders get, and the most that a claim may ask for.
 deviceClasses:
-  # The EFAs, as the class efa.fabricwire.io.
+  # The EFAs that are in no pool, as the class efa.fabricwire.io.
   efa:
     enabled: true
     config: {}
@@ -100,13 +124,13 @@ deviceClasses:
   aws:
     enabled: false
     config: {}
-  # Every verbs device that is not EFA.
+  # Every other verbs device that is in no pool.
   rdma:
     enabled: true
     config: {}
     # Pods may set a limit on this resource instead of naming a claim. Empty turns that off.
     extendedResourceName: rdma/hca
-  # The rdma devices together with their umad nodes, which can manage the fabric.
+  # Every verbs device that is not EFA, in a pool or not, together with its umad nodes, which can manage the fabric.
   umad:
     enabled: false
     config: {}
@@ -121,7 +145,8 @@ deviceClasses:
 
 admissionPolicy:
   # Lets each driver pod write only the ResourceSlices and the device status of its own node.
-  # Lets the controller change only its own taint and condition.
+  # Lets the controller change only its own taint and condition, and make only restricted pods.
+  # Keeps a node from lifting its own cordon.
   # Warns of a claim that can stall the scheduler.
   enabled: true
 
@@ -192,6 +217,23 @@ controller:
     after: 5m
     # The most nodes that are tainted again at one time: a number, or a percentage of the gated nodes.
     max: 5%
+  # Keeps a new node's start-up taint until its cards have carried traffic, as under fabricwire verify.
+  verify:
+    # An image with the tools that verify drives. Only if it is set may the controller make pods, in one namespace, and list all pods.
+    image: ""
+    # An existing namespace for those pods, which must enforce the restricted Pod Security Standard.
+    # If this is empty the chart makes one, named as the release with -gate added.
+    namespace: ""
+    # Secrets in that namespace with which to pull this image and fabricwire's, each as {name: NAME}.
+    imagePullSecrets: []
+    # A card fails below this many Gb/s. 0 sets no floor.
+    minGbps: 0
+    # As verify's --parallel.
+    parallel: 8
+    # How long its pods may take to start, with the pull of their image.
+    timeout: 10m
+    # For its pods, such as the Multus networks that RoCE needs.
+    podAnnotations: {}
   # Gives its rights on Events in every namespace, and not through a Role in default, which kustomize's namespace would move.
   clusterWideEvents: false
   # Serves the probes.

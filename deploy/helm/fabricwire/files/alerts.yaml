@@ -3,22 +3,40 @@ groups:
   - name: fabricwire
     rules:
       - alert: FabricwireHolderIdle
-        # Through the holder metric, since a shared device's counters name no pod.
+        # Through the holder metric, since a shared device's counters name no pod. A subnet manager's polling moves a few bytes
+        # on an idle InfiniBand port. TCP over IPoIB counts as the card's traffic, and so is not found.
         expr: |
           sum by (node, holder_namespace, holder_pod) (
-            fabricwire_device_holder{type="efa"} * on (instance, device) group_left ()
+            fabricwire_device_holder{type=~"efa|roce"} * on (instance, device) group_left ()
             sum by (instance, device) (rate(fabricwire_port_transmit_bytes_total[10m]) + rate(fabricwire_port_receive_bytes_total[10m]))
+            or
+            fabricwire_device_holder{type="infiniband"} * on (instance, device) group_left ()
+            (sum by (instance, device) (rate(fabricwire_port_transmit_bytes_total[10m]) + rate(fabricwire_port_receive_bytes_total[10m])) > bool 8192)
           ) == 0
         for: 20m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.holder_namespace }}/{{ $labels.holder_pod }} holds EFAs that move no bytes. If it spans nodes, it is probably using TCP: run fabricwire check in it.'
+          summary: '{{ $labels.holder_namespace }}/{{ $labels.holder_pod }} holds cards that move no data. If it spans nodes, it is probably using TCP: run fabricwire check in it.'
       - alert: FabricwireDeviceUnhealthy
-        expr: max by (node, device, reason) (fabricwire_device_unhealthy) == 1
+        # Whoever cordoned a card knows of it.
+        expr: max by (node, device, reason) (fabricwire_device_unhealthy{reason!="link-degraded"}) == 1 unless on (node, device) fabricwire_device_cordoned
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.device }} on {{ $labels.node }} is unhealthy ({{ $labels.reason }}): run fabricwire doctor there.'
+      - alert: FabricwireLinkDegraded
+        expr: max by (node, device) (fabricwire_device_degraded) == 1 unless on (node, device) fabricwire_device_cordoned
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The link of {{ $labels.device }} on {{ $labels.node }} is degraded, and slows any job that has it: fabricwire status says why, and fabricwire cordon takes it out.'
+      - alert: FabricwireLongCordon
+        # The range bridges a restart of the driver, which would start the day again.
+        expr: count by (node) (max by (node, device) (max_over_time(fabricwire_device_cordoned[15m])))
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $labels.node }} has had cordoned cards for a day, now {{ $value }}: fabricwire status gives the reasons, and fabricwire uncordon returns them.'
       - alert: FabricwireDriverDown
         expr: max by (node) (up{job=~".*fabricwire.*"}) == 0
         for: 10m

@@ -22,8 +22,10 @@
 {{- $pairs := list }}
 {{- range $class, $name := $resources }}{{ $pairs = append $pairs (printf "%s=%s" $class $name) }}{{ end }}
 {{- if ne (len $resources) (values $resources | uniq | len) }}{{ fail "two deviceClasses have the same extendedResourceName" }}{{ end }}
-{{- if and (not $pairs) (eq .Values.api "device-plugin") }}
-{{- fail "the device plugin has nothing to offer: give one of deviceClasses an extendedResourceName" }}
+{{- $offers := $pairs }}
+{{- range .Values.pools }}{{ $offers = or $offers .extendedResourceName }}{{ end }}
+{{- if and (not $offers) (eq .Values.api "device-plugin") }}
+{{- fail "the device plugin has nothing to offer: give one of deviceClasses or pools an extendedResourceName" }}
 {{- end }}
 {{- join "," $pairs -}}
 {{- end -}}

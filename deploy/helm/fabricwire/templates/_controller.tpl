@@ -47,3 +47,37 @@ securityContext:
   capabilities:
     drop: [ALL]
 {{- end -}}
+
+{{/* Where the controller runs the pods that test a new node, or nothing if it does not. */}}
+{{- define "fabricwire.verifyNamespace" -}}
+{{- $verify := .Values.controller.verify | default dict }}
+{{- if $verify.image }}
+{{- if not .Values.controller.enabled }}{{ fail "controller.verify.image needs controller.enabled" }}{{ end }}
+{{- if eq ($verify.namespace | default "") .Release.Namespace }}
+{{- fail "controller.verify.namespace cannot be the release's, in which a pod may take over its node: leave it empty, and the chart makes one" }}
+{{- end }}
+{{- $verify.namespace | default (printf "%s-gate" (include "fabricwire.fullname" .)) }}
+{{- end }}
+{{- end -}}
+
+{{- define "fabricwire.verifyArgs" -}}
+{{- $verify := .Values.controller.verify -}}
+- {{ printf "--verify-image=%s" $verify.image | quote }}
+- {{ printf "--verify-agent-image=%s" (include "fabricwire.image" .) | quote }}
+- --verify-namespace={{ include "fabricwire.verifyNamespace" . }}
+{{- range $verify.imagePullSecrets }}
+- {{ printf "--verify-pull-secrets=%s" .name | quote }}
+{{- end }}
+{{- with $verify.minGbps }}
+- --verify-min-gbps={{ . }}
+{{- end }}
+{{- with $verify.parallel }}
+- --verify-parallel={{ int . }}
+{{- end }}
+{{- with $verify.timeout }}
+- --verify-timeout={{ . }}
+{{- end }}
+{{- range $key, $value := $verify.podAnnotations }}
+- {{ printf "--verify-annotation=%s=%s" $key $value | quote }}
+{{- end }}
+{{- end -}}

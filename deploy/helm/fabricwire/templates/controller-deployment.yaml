@@ -40,12 +40,14 @@ spec:
           args:
             - controller
             - --driver-name={{ .Values.driverName }}
-            - --resource-names={{ pick (include "fabricwire.resources" . | fromYaml) "efa" "rdma" | values | sortAlpha | join "," }}
-            - --shares={{ int .Values.shares }}
+            {{- include "fabricwire.countingArgs" . | nindent 12 }}
             - --grace={{ $controller.grace }}
             {{- if $controller.retaint.enabled }}
             - --retaint-after={{ $controller.retaint.after }}
             - --retaint-max={{ $controller.retaint.max }}
+            {{- end }}
+            {{- if include "fabricwire.verifyNamespace" . }}
+            {{- include "fabricwire.verifyArgs" . | nindent 12 }}
             {{- end }}
             - --listen=:{{ $controller.port }}
             {{- with $controller.logVerbosity }}

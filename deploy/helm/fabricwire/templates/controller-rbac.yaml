@@ -24,6 +24,18 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, devicetaintrules]
     verbs: [list, watch]
+  {{- if include "fabricwire.verifyNamespace" . }}
+  # These tell which cards are free for a test.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, deviceclasses]
+    verbs: [list]
+  {{- end }}
   {{- if .Values.controller.clusterWideEvents }}
   # A Node's Events are kept in the namespace default, but kustomize would move a Role out of there.
   - apiGroups: [""]

@@ -8,31 +8,47 @@
 {{- $isNeuron = printf `%s.?type.orValue("") == "neuron"` $attributes }}
 {{- $isOther = printf `%s.?type.orValue("") in ["infiniband", "roce", "iwarp", "other"]` $attributes }}
 {{- end }}
+{{- /*
+A pool's cards are in no other class but umad's, or a quota on the pool would not hold.
+An older driver, as during an upgrade, publishes no pool.
+*/}}
+{{- $inEFA := printf `%s && %s.?pool.orValue("efa") == "efa"` $isEFA $attributes }}
+{{- $inRDMA := printf `%s && %s.?pool.orValue("rdma") == "rdma"` $isOther $attributes }}
+{{- $tests := dict "efa" $inEFA "aws" $inEFA "rdma" $inRDMA "umad" $isOther "neuron" $isNeuron }}
+{{- $classes := list }}
 {{- range $name := list "efa" "rdma" "umad" "neuron" "aws" }}
 {{- $class := get $.Values.deviceClasses $name | default dict }}
 {{- if $class.enabled }}
-{{- $config := deepCopy ($class.config | default dict) }}
-{{- range $config.mountProfiles }}
-{{- if not (hasKey ($.Values.mountProfiles | default dict) .) }}
-{{- fail (printf "deviceClasses.%s.config.mountProfiles names %q, which mountProfiles does not define" $name .) }}
-{{- end }}
-{{- end }}
-{{- with $config.memlock }}{{ $_ := set $config "memlock" (include "fabricwire.memlock" .) }}{{ end }}
+{{- $config := include "fabricwire.classConfig" (dict "root" $ "path" (print "deviceClasses." $name) "config" $class.config) | fromYaml }}
 {{- if eq $name "umad" }}{{ $_ := set $config "umad" true }}{{ end }}
+{{- $classes = append $classes (dict "name" $name "test" (get $tests $name) "config" $config
+  "extendedResourceName" $class.extendedResourceName "shares" (eq $name "neuron" | ternary 1 (max 1 $.Values.shares))) }}
+{{- end }}
+{{- end }}
+{{- range include "fabricwire.pools" . | fromYamlArray }}
+{{- $classes = append $classes (merge (dict "isPool" true "test" (printf `%s.?pool.orValue("") == %q` $attributes .name)) .) }}
+{{- end }}
+{{- range $class := $classes }}
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: {{ eq $name "aws" | ternary "efa.networking.k8s.aws" (print $name ".fabricwire.io") }}
+  name: {{ eq $class.name "aws" | ternary "efa.networking.k8s.aws" (print $class.name ".fabricwire.io") }}
   labels:
     {{- include "fabricwire.labels" $ | nindent 4 }}
   # fabricwire status reads these.
   annotations:
     fabricwire.io/api: {{ $.Values.api }}
     fabricwire.io/api-by-node-label: {{ $.Values.apiByNodeLabel | default false | quote }}
-    fabricwire.io/shares: {{ eq $name "neuron" | ternary 1 (max 1 $.Values.shares) | quote }}
+    fabricwire.io/shares: {{ int $class.shares | quote }}
     {{- with $class.extendedResourceName }}
     fabricwire.io/resource-name: {{ quote . }}
+    {{- end }}
+    {{- if $class.isPool }}
+    fabricwire.io/pool: {{ quote $class.name }}
+    {{- end }}
+    {{- if $class.allCards }}
+    fabricwire.io/all-cards: "true"
     {{- end }}
 spec:
   {{- /* With this field the scheduler serves a limit through DRA on every node whose allocatable is 0. */}}
@@ -43,8 +59,8 @@ spec:
     - cel:
         expression: >-
           device.driver == {{ quote $.Values.driverName }} &&
-          {{ get (dict "efa" $isEFA "aws" $isEFA "neuron" $isNeuron) $name | default $isOther }}
-  {{- with $config }}
+          {{ $class.test }}
+  {{- with $class.config }}
   config:
     - opaque:
         driver: {{ $.Values.driverName }}
@@ -53,5 +69,4 @@ spec:
           kind: DeviceConfig
           {{- toYaml . | nindent 10 }}
   {{- end }}
-{{- end }}
 {{- end }}

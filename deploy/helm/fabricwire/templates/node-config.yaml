@@ -8,3 +8,5 @@ metadata:
 data:
   mount-profiles.yaml: |
     {{- dict "profiles" (.Values.mountProfiles | default dict) | toYaml | nindent 4 }}
+  devices.yaml: |
+    {{- include "fabricwire.nodeConfig" . | nindent 4 }}

@@ -2,6 +2,7 @@
 {{- fail "inject=nri needs NRI: set paths.nriSocket" }}
 {{- end }}
 {{- $node := .Values.node }}
+{{- $devices := .Values.devices | default dict }}
 {{- $directories := include "fabricwire.hostDirectories" . | fromYaml }}
 {{- $views := include "fabricwire.hostViews" . | fromYamlArray }}
 {{- /* A mount point cannot be made in a read-only volume, and only a real /dev is sure to have this one. */}}
@@ -38,6 +39,7 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: node
         checksum/mount-profiles: {{ toJson .Values.mountProfiles | sha256sum | quote }}
+        checksum/devices: {{ include "fabricwire.nodeConfig" . | sha256sum | quote }}
         {{- with $node.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -119,6 +121,9 @@ spec:
             {{- if gt (int .Values.shares) 1 }}
             - --shares={{ int .Values.shares }}
             {{- end }}
+            {{- if $devices.withholdDegraded }}
+            - --withhold-degraded
+            {{- end }}
             {{- if not (include "fabricwire.writesStatus" .) }}
             - --claim-status=false
             {{- end }}
@@ -136,6 +141,13 @@ spec:
             - {name: FABRICWIRE_KUBELET_DIR, value: {{ clean .Values.paths.kubelet | quote }}}
             - {name: FABRICWIRE_API, value: {{ quote .Values.api }}}
             - {name: FABRICWIRE_RESOURCES, value: {{ include "fabricwire.resourceList" . | quote }}}
+            - {name: FABRICWIRE_CONFIG, value: /etc/fabricwire/devices.yaml}
+            {{- /* These two are for list, which knows no Node, and so would be wrong where labels choose. */}}
+            {{- range $key := list "include" "exclude" }}
+            {{- if and (get $devices $key) (not $devices.byNodeLabel) }}
+            - {name: FABRICWIRE_{{ upper $key }}, value: {{ get $devices $key | join ";" | quote }}}
+            {{- end }}
+            {{- end }}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: {{ clean .Values.paths.devicePlugins | quote }}}
             {{- if ((.Values.deviceClasses).neuron).enabled }}
             - {name: FABRICWIRE_NEURON_DEVICES, value: "true"}
