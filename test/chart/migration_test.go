@@ -7,7 +7,7 @@ import (
 )
 
 func TestValuesOnTheMigrationPagesChangeTheChart(t *testing.T) {
-	for _, name := range []string{"migration", "device-plugin", "eks"} {
+	for _, name := range []string{"migration", "queues"} {
 		valuesChangeTheChart(t, name)
 	}
 }
@@ -15,7 +15,7 @@ func TestValuesOnTheMigrationPagesChangeTheChart(t *testing.T) {
 func valuesChangeTheChart(t *testing.T, name string) {
 	page, err := os.ReadFile("../../docs/" + name + ".md")
 	plain, renderErr := render(t, "")
-	flags := regexp.MustCompile("`--set ([^`]+)`").FindAllStringSubmatch(string(page), -1)
+	flags := regexp.MustCompile("`(deviceClasses[.][^`]+=[^`]+)`").FindAllStringSubmatch(string(page), -1)
 	if err != nil || renderErr != nil || len(flags) == 0 {
 		t.Fatal(err, renderErr, flags)
 	}
