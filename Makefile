@@ -53,9 +53,9 @@ image: repository ## Build the Dockerfile as REPOSITORY with CONTAINER_TOOL, whi
 repository:
 	$(if $(REPOSITORY),,$(error name a repository in your registry, as in: make $(MAKECMDGOALS) REPOSITORY=registry.example.com/fabricwire))
 
-demo: ## Give a pod 4 EFAs on a simulated p5.48xlarge; KEEP=1 keeps the cluster up
+demo: ## Give a pod 4 EFAs on a simulated p5.48xlarge, or a card of MACHINE=name; KEEP=1 keeps the cluster up
 	@go -C test build -o ../bin/demo ./cmd/demo
-	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
+	@bin/demo $(if $(MACHINE),-machine '$(MACHINE)') $(if $(filter-out 0,$(KEEP)),-keep)
 
 demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual machine; KEEP=1 as above
 	@go -C test build -o ../bin/demo-rdma ./cmd/demo

@@ -47,7 +47,7 @@ func TestDemoShowsAPodWithFourEFAsUnderOneRoot(t *testing.T) {
 }
 
 func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
-	cmd := makeDemo(t, "KEEP=1")
+	cmd := makeDemo(t, "MACHINE=infiniband", "KEEP=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	interrupt := func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
 	cmd.Cancel = interrupt
@@ -61,20 +61,27 @@ func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
 		t.Log(lines.Text())
 	}
 	export := lines.Text()
-	if !lines.Scan() {
-		t.Fatalf("the demo ended early: %v", cmd.Wait())
-	}
+	const until = `
+until_shown() { timeout 180 sh -c "until $1 2>&1 | grep -- '$2'; do sleep 0.5; done"; }
+`
 	// Each command that the demo prints, and what shows that it worked.
 	for _, proof := range []string{
 		" | grep 'driver: fabricwire.io'",
 		" | grep '0 degraded, 1 ready' && helm status --namespace fabricwire fabricwire",
-		"\ntimeout 120 sh -c 'until fabricwire status | grep uverbs-missing; do sleep 0.5; done'",
+		// The next fault makes the driver look at once.
+		"",
+		"\nuntil_shown 'fabricwire status' uverbs-missing; until_shown 'fabricwire status' 'link-degraded.*mlx5_0'",
+		"\nuntil_shown 'fabricwire status' 'cordoned.*a test'",
+		"\n! fabricwire status | grep 'a test'",
+		"\nuntil_shown 'kubectl get resourceslices -o yaml' 'string: mine'",
+		"\nuntil_shown 'kubectl logs all-cards' uverbs; test $(kubectl logs all-cards | grep -c uverbs) = 11",
 	} {
-		if out, err := exec.CommandContext(t.Context(), "sh", "-ec", export+" HOME="+t.TempDir()+"; "+lines.Text()+proof).CombinedOutput(); err != nil {
-			t.Errorf("%s%s: %v\n%s", lines.Text(), proof, err, out)
+		if !lines.Scan() {
+			t.Fatalf("the demo ended early: %v", cmd.Wait())
 		}
-		if !strings.HasPrefix(lines.Text(), "touch") {
-			lines.Scan()
+		script := export + " HOME=" + t.TempDir() + until + lines.Text() + proof
+		if out, err := exec.CommandContext(t.Context(), "sh", "-ec", script).CombinedOutput(); err != nil {
+			t.Errorf("%s%s: %v\n%s", lines.Text(), proof, err, out)
 		}
 	}
 
@@ -88,5 +95,12 @@ func TestDemoKeepsTheClusterUntilInterrupted(t *testing.T) {
 	kubeconfig := strings.TrimPrefix(strings.Fields(export)[1], "KUBECONFIG=")
 	if _, err := os.Stat(kubeconfig); err == nil {
 		t.Errorf("%s is left", kubeconfig)
+	}
+}
+
+func TestDemoListsTheMachinesForOneThatItLacks(t *testing.T) {
+	out, err := makeDemo(t, "MACHINE=infinband").CombinedOutput()
+	if err == nil || !regexp.MustCompile(`unknown machine "infinband"; choose from .*infiniband`).Match(out) {
+		t.Errorf("%v\n%s", err, out)
 	}
 }

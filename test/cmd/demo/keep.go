@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"os"
 	"os/exec"
@@ -19,7 +18,6 @@ import (
 const (
 	addressFile = "address"
 	socketFile  = "api.sock"
-	faultFile   = "broken"
 	labAddress  = "127.0.0.1:443"
 )
 
@@ -62,9 +60,9 @@ func offerCluster(l *lab.Lab, dir string) error {
 	step("The cluster stays up until Ctrl-C. In another terminal:")
 	fmt.Printf("export KUBECONFIG=%s PATH=%s:$PATH\nkubectl get resourceslices -o yaml\nfabricwire status\n", kubeconfig, path)
 	if !l.Options.RealHardware {
-		flag := filepath.Join(dir, faultFile)
-		fmt.Printf("touch %s   # breaks an EFA, until you remove the file\n", flag)
-		go func() { log.Fatalf("break an EFA: %v", breakWhile(flag, l.Options.Machine)) }()
+		if err := suggest(l, dir); err != nil {
+			return err
+		}
 	}
 	return forward(listener, "tcp", labAddress)
 }

@@ -1,9 +1,11 @@
 // Command demo starts the lab, installs the chart, and shows a restricted pod getting its EFAs.
+// With -machine, it does so on any simulated machine.
 // With -rdma, it shows two such pods exchanging data over soft-RoCE in a virtual machine.
 // With -efa, it shows an MPI job between two such machines, on emulated EFA cards.
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -14,6 +16,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
@@ -22,6 +25,9 @@ func main() {
 	keep := flag.Bool("keep", false, "keep the cluster up for kubectl until interrupted")
 	rdma := flag.Bool("rdma", false, "run real RDMA traffic in a virtual machine")
 	efa := flag.Bool("efa", false, "run MPI between two virtual machines with emulated EFA cards")
+	var opts lab.Options
+	flag.StringVar(&opts.Machine, "machine", defaultMachine, "the simulated `machine`")
+	flag.StringVar(&opts.Kubernetes, "kubernetes", "", "the `version` of Kubernetes on a simulated machine")
 	flag.Parse()
 	log.SetFlags(0)
 	if kit, ok := lab.Inside(); ok {
@@ -34,27 +40,34 @@ func main() {
 		case *rdma:
 			l = rdmaTour(t, kit)
 		default:
-			l = tour(t, kit, dir != "")
+			l = tour(t, kit, opts, dir != "")
 		}
 		if dir != "" {
 			t.check(offerCluster(l, dir))
 		}
 		return
 	}
-	if err := run(*keep, *rdma, *efa); err != nil {
+	if err := run(opts, *keep, *rdma, *efa); err != nil {
 		log.Fatalf("demo: %v", err)
 	}
 }
 
-func run(keep, rdma, efa bool) error {
+func run(opts lab.Options, keep, rdma, efa bool) error {
+	if _, err := simulate.Lookup(opts.Machine); err != nil {
+		return err
+	}
+	// The first look at fabricwire should not wait for Kubernetes to compile. The other tours show what only the newest has.
+	if opts.Machine == defaultMachine && !rdma && !efa {
+		opts.Kubernetes = cmp.Or(opts.Kubernetes, lab.QuickestKubernetes())
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	step("Building what is missing. The first run compiles Kubernetes and containerd, which takes minutes.")
-	kit, err := lab.Prepare(ctx, lab.Options{})
+	step("Setting up what is missing. Each step says how long it takes.")
+	kit, err := lab.Prepare(ctx, opts)
 	if err != nil {
 		return err
 	}
-	var args []string
+	args := []string{"-machine=" + opts.Machine, "-kubernetes=" + opts.Kubernetes}
 	switch {
 	case efa:
 		args, err = []string{"-efa"}, vm.PrepareEFA(ctx, efaOptions)

@@ -12,21 +12,26 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/probe"
 )
 
 const (
+	defaultMachine = "p5.48xlarge"
+
 	example   = "deploy/examples/four-efas.yaml"
 	podName   = "four-efas"
 	namespace = "default"
 )
 
 // tour needs no readiness controller, but whoever keeps the cluster may want to try it.
-func tour(t *terminal, kit lab.Kit, withController bool) *lab.Lab {
+func tour(t *terminal, kit lab.Kit, opts lab.Options, withController bool) *lab.Lab {
 	t.check(os.Chdir(kit.Repository))
-	step("Starting Kubernetes and containerd in their own namespaces, on a simulated p5.48xlarge")
-	l := lab.Start(t, kit, lab.Options{Machine: "p5.48xlarge"})
+	machine, err := simulate.Lookup(opts.Machine)
+	t.check(err)
+	step("Starting Kubernetes and containerd in their own namespaces, on the simulated machine %s", machine.Name)
+	l := lab.Start(t, kit, opts)
 	l.LoadExampleImage(t)
 	kubectl := func(args ...string) {
 		fmt.Printf("$ kubectl %s\n%s", strings.Join(args, " "), l.Kubectl(t, args...))
@@ -39,8 +44,13 @@ func tour(t *terminal, kit lab.Kit, withController bool) *lab.Lab {
 		memlock = fmt.Sprint(ceiling / 2)
 		fmt.Printf("Root on this machine may not raise memlock above %d bytes, so the demo sets %s in place of unlimited.\n", ceiling, memlock)
 	}
-	l.Install(t, "memlock: "+memlock, fmt.Sprintf("controller: {enabled: %t, replicas: 1}", withController))
+	l.Install(t, "memlock: "+memlock, fmt.Sprintf("controller: {enabled: %t, replicas: 1}", withController),
+		fmt.Sprintf("deviceClasses: {neuron: {enabled: %t}}", machine.Neurons > 0))
 	kubectl("get", "pods", "--namespace", lab.DriverNamespace)
+	if machine.Name != defaultMachine {
+		machineTour(t, l)
+		return l
+	}
 
 	devices := l.WaitForDevices(t, 32)
 	step("The node's ResourceSlice has %d EFAs. The first 8:", len(devices))
