@@ -59,6 +59,9 @@ var unusedComponents = regexp.MustCompile(`ucx|psm|openib|btl_ofi|slurm|flux|mon
 func installMPI(ctx context.Context, root *tree, exchangeDir string) {
 	components, _ := filepath.Glob(libDir + "/openmpi/lib/openmpi3/*.so")
 	root.install(ctx, append(slices.DeleteFunc(components, unusedComponents.MatchString), "mpirun", "orted", libDir+"/libmpi.so.40")...)
+	// PMIx complains at each start if it cannot compress.
+	compressors, _ := filepath.Glob(libDir + "/pmix2/lib/pmix/*pcompress*.so")
+	root.install(ctx, compressors...)
 	root.copy("/bin/mpi-exchange", filepath.Join(exchangeDir, "mpi-exchange"))
 	root.copyFS("/usr/share/openmpi", os.DirFS("/usr/share/openmpi"))
 	// This stands in for ssh, whose handshake takes an emulated processor seconds.
