@@ -73,7 +73,7 @@ func (l hcaList) matches(entry string, card Card) bool {
 	if l.negated && port != "" && len(card.Ports) > 1 {
 		return false // the card's other ports stay in use
 	}
-	return (name == card.Name || !l.exact && strings.HasPrefix(card.Name, name)) && card.hasPort(port)
+	return (name == card.Name || !l.exact && strings.HasPrefix(card.Name, name)) && card.hasPort(strings.TrimSpace(port))
 }
 
 func ncclCards(s Setting, job Job) Harm {

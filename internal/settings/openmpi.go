@@ -70,10 +70,19 @@ func (j Job) routes() (routes []route) {
 	if j.Verbs {
 		routes = append(routes,
 			route{component(pml, "ucx")},
-			route{component(pml, "cm"), component(mtl, "ofi", "psm2")},
+			route{component(pml, "cm"), component(mtl, "ofi")},
 			route{component(pml, "ob1"), component(btl, "openib")})
 	}
+	if j.Verbs && j.mayHaveOmniPath() {
+		routes = append(routes, route{component(pml, "cm"), component(mtl, "psm2")})
+	}
 	return routes
+}
+
+func (j Job) mayHaveOmniPath() bool {
+	return j.Container == nil || slices.ContainsFunc(j.Container.Cards, func(c Card) bool {
+		return strings.HasPrefix(c.Name, "hfi1") || strings.HasPrefix(c.Name, "opa")
+	})
 }
 
 // demandsUCX reports whether pml names UCX alone. Open MPI otherwise chooses it only for Mellanox's cards.

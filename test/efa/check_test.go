@@ -135,6 +135,17 @@ func (g guest) tryMPI(t *testing.T) {
 			}
 		})
 	}
+	// mpirun's flags could override the file, so this one is no error.
+	t.Run("the line that Debian's file has", func(t *testing.T) {
+		c := vm.Container{Nodes: []string{efaNode}, Setup: "echo 'mtl = ^ofi' >> etc/openmpi/openmpi-mca-params.conf"}
+		before := g.EFAs[1].Counter(t, "rx_bytes")
+		ran := g.In(t, c, runCheck+"FI_EFA_ENABLE_SHM_TRANSFER=0 mpirun --oversubscribe -n 2 mpi-exchange")
+		wantCheck(t, ran, "")
+		wantText(t, ran.Output, "mtl=^ofi is set in /etc/openmpi/", "0 of them wrong")
+		if received := g.EFAs[1].Counter(t, "rx_bytes") - before; received != 0 {
+			t.Errorf("the card received %d bytes", received)
+		}
+	})
 }
 
 // wantCheck reads the output of runCheck, whose only error must have the code, and reports whether check exited 0.

@@ -52,8 +52,8 @@ type container struct {
 	// efa and other say which kinds of device the job has.
 	efa, other bool
 	stack      *stack
-	// ncclConf has the variables of NCCL's files.
-	ncclConf map[string]string
+	// ncclConf has the variables of NCCL's files that the environment does not override.
+	ncclConf map[string]fileSetting
 }
 
 // Run checks the container whose files are fsys.
@@ -61,12 +61,12 @@ func Run(fsys *nodefs.FS, process Process, needs Needs) Report {
 	c := &container{fsys: fsys, process: process}
 	findings := c.survey()
 	findings = append(findings, c.askEFAs()...)
-	c.ncclConf = readNCCLConf(fsys, c.getenv)
+	c.ncclConf = c.inEffect(readNCCLConf(fsys, c.getenv))
 	c.stack = c.loadStack()
 	job := c.job()
 	limit, memlock := c.memlock(needs.Memlock)
 	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), c.alignment(), memlock,
-		c.libraries(), c.environment(job), c.hugePages(job), c.sharedMemory())
+		c.libraries(), c.environment(job), c.mcaFiles(job), c.hugePages(job), c.sharedMemory())
 	for i, f := range findings {
 		if slices.Contains(needs.Ignore, f.Code) {
 			findings[i].Severity = finding.Info

@@ -182,7 +182,7 @@ var cases = append([]testCase{
 	{"huge pages all taken", "", changes{with(freePages, "0")}, []string{"warning huge-pages-unavailable: vm.nr_hugepages"}},
 	{"huge pages turned off", "", changes{with(freePages, "0"), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, nil},
 	{"default shm", "", changes{func(p *pod) { p.shm = 64 << 20 }}, []string{"warning shm-small: 64Mi"}},
-}, libraryCases...)
+}, slices.Concat(libraryCases, settingFileCases)...)
 
 func TestEachFaultIsNamed(t *testing.T) {
 	for _, c := range cases {

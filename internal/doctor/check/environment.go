@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -47,13 +48,44 @@ func (c *container) environment(job settings.Job) (findings []finding.Finding) {
 		}
 		if harm, harmful := settings.Judge(s, job); harmful {
 			where := ""
-			if _, inEnvironment := c.process.LookupEnv(name); !inEnvironment {
-				where = " in nccl.conf"
+			if from, inFile := c.ncclConf[name]; inFile {
+				where = " in " + from.file
 			}
-			findings = append(findings, finding.New(harm.Severity, settingCodes[harm.Kind], "%s is set%s, %s", s, where, harm.Effect).WithFix(sentence(harm.Fix)))
+			findings = append(findings, finding.New(harm.Severity, settingCodes[harm.Kind], "%s is set%s, %s", s, where, harm.Effect).
+				WithFix(c.ncclConf[name].fix(sentence(harm.Fix))))
 		}
 	}
 	return findings
+}
+
+// mcaFiles finds parameters in Open MPI's files that keep it off the cards, as those of Debian's package do.
+// They only warn, because mpirun's flags override them, and the job may not use that MPI at all.
+func (c *container) mcaFiles(job settings.Job) (findings []finding.Finding) {
+	if job.Collectives {
+		return nil
+	}
+	params := c.inEffect(readMCAParams(c.fsys, c.getenv))
+	job.Settings = maps.Clone(job.Settings)
+	for name, param := range params {
+		job.Settings[name] = settings.Setting{Name: name, Value: param.value}
+	}
+	for _, name := range slices.Sorted(maps.Keys(params)) {
+		if harm, harmful := settings.Judge(job.Settings[name], job); harmful {
+			param := strings.TrimPrefix(job.Settings[name].String(), settings.MCAPrefix)
+			findings = append(findings, finding.New(finding.Warning, settingCodes[harm.Kind], "%s is set in %s, %s", param, params[name].file, harm.Effect).
+				WithFix(params[name].fix("Remove the line, or override it with mpirun's --mca.")))
+		}
+	}
+	return findings
+}
+
+// inEffect leaves out the settings that the environment overrides.
+func (c *container) inEffect(inFiles map[string]fileSetting) map[string]fileSetting {
+	maps.DeleteFunc(inFiles, func(name string, _ fileSetting) bool {
+		_, set := c.process.LookupEnv(name)
+		return set
+	})
+	return inFiles
 }
 
 func sentence(words string) string { return strings.ToUpper(words[:1]) + words[1:] + "." }
@@ -63,12 +95,12 @@ func (c *container) getenv(name string) string {
 	return value
 }
 
-// lookupSetting also looks in NCCL's files, which the environment overrides.
+// lookupSetting also looks in NCCL's files.
 func (c *container) lookupSetting(name string) (value string, set bool) {
-	if value, set = c.process.LookupEnv(name); !set {
-		value, set = c.ncclConf[name]
+	if from, inFile := c.ncclConf[name]; inFile {
+		return from.value, true
 	}
-	return value, set
+	return c.process.LookupEnv(name)
 }
 
 // copiesOnFork reports whether the kernel is 5.13 or later. An unknown one is taken to be.

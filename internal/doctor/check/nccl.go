@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"path"
 	"regexp"
@@ -177,7 +176,8 @@ func (c *container) judgeNCCL() (findings []finding.Finding) {
 		if n.err == nil {
 			continue
 		}
-		f := finding.New(finding.Error, "nccl-plugin-missing", "%s cannot load aws-ofi-nccl, and uses TCP: %v", n.path, n.err).WithFix(c.pluginFix(n))
+		f := finding.New(finding.Error, "nccl-plugin-missing", "%s cannot load aws-ofi-nccl, and uses TCP: %v", n.path, n.err).
+			WithFix(c.ncclConf["NCCL_NET_PLUGIN"].fix(c.pluginFix(n)))
 		if working >= 0 {
 			f.Severity = finding.Warning
 			f.Message += "; a job that uses " + all[working].path + " is not affected"
@@ -222,19 +222,4 @@ func (c *container) fixedTopologyMisfits(plugin *linker.Library, gpus int) bool 
 	}
 	cards, _ := hostfs.Names(c.fsys, "sys/class/infiniband")
 	return len(c.devices) < len(cards) || gpus > 0 && gpus < len(c.hostGPUs())
-}
-
-// readNCCLConf returns the variables that NCCL takes from its files. The first value that it reads stands.
-func readNCCLConf(fsys fs.FS, getenv func(string) string) map[string]string {
-	values := map[string]string{}
-	for _, file := range []string{cmp.Or(getenv("NCCL_CONF_FILE"), getenv("HOME")+"/.nccl.conf"), "/etc/nccl.conf"} {
-		content, _ := hostfs.Bytes(fsys, path.Join("/", file)[1:], configLimit)
-		for line := range strings.Lines(string(content)) {
-			name, value, isSetting := strings.Cut(strings.TrimRight(line, "\r\n"), "=")
-			if _, seen := values[name]; isSetting && !seen && strings.HasPrefix(name, "NCCL_") {
-				values[name] = value
-			}
-		}
-	}
-	return values
 }

@@ -76,8 +76,7 @@ func fromRoot(text string) string {
 func readDrivers(fsys fs.FS, dir string) (names []string) {
 	files, _ := hostfs.Names(fsys, nodefs.Name(dir))
 	for _, file := range files {
-		content, _ := hostfs.Bytes(fsys, nodefs.Name(dir, file), configLimit)
-		for line := range strings.Lines(string(content)) {
+		for line := range strings.Lines(readConfig(fsys, path.Join(dir, file))) {
 			if words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\n", r) }); len(words) > 1 && words[0] == "driver" {
 				names = append(names, words[1])
 			}
