@@ -17,10 +17,13 @@ import (
 // To NCCL and Open MPI, a carriage return at the end of the line is part of the value.
 type fileSetting struct{ value, file string }
 
-// fix is for a value that does harm. The usual one is wrong where the line's end is the cause.
+// fix is for a value that does harm. The usual one is wrong where the way that the line was written is the cause.
 func (s fileSetting) fix(usual string) string {
-	if strings.HasSuffix(s.value, "\r") {
+	switch {
+	case strings.HasSuffix(s.value, "\r"):
 		return "Save " + s.file + " with Unix line ends: the carriage return counts as part of the value."
+	case strings.Trim(s.value, " \t\"'") != s.value:
+		return "Remove the spaces or quotes round the value in " + s.file + ": they count as part of it."
 	}
 	return usual
 }

@@ -21,6 +21,7 @@ const mpiOnTCP = "warning transport-disabled: "
 
 var settingFileCases = []testCase{
 	{"a card's name saved on Windows", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0\r\n")}, []string{"error card-not-here: Unix line ends"}},
+	{"a space after it", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0 \n")}, []string{"error card-not-here: spaces or quotes"}},
 	{"numbers saved on Windows", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0:1\r\nNCCL_IB_GID_INDEX=0\r\n")}, nil},
 
 	{"Debian's Open MPI", "", changes{debianMPI}, []string{mpiOnTCP + "mtl=^ofi is set in /" + debianMCAFile}},
