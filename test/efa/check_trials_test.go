@@ -60,9 +60,11 @@ var efaTrials = []trial{
 	{name: "settings for other cards", Container: env("NCCL_IB_HCA=mlx5", "UCX_NET_DEVICES=mlx5_0:1")},
 
 	{name: "8 MiB of memlock", Container: memlock(8 << 20), code: "memlock-low"},
-	{name: "96 MiB of memlock", Container: memlock(96 << 20), code: "memlock-low", quick: true},
+	{name: "105 MiB of memlock", Container: memlock(105 << 20), code: "memlock-low", quick: true},
+	{name: "106 MiB of memlock", Container: memlock(106 << 20), only: vm.Libfabric1},
 	{name: "96 MiB and a short queue", Container: vm.Container{Memlock: 96 << 20, Env: []string{"FI_EFA_RX_SIZE=2048"}}},
-	{name: "128 MiB of memlock", Container: memlock(128 << 20)},
+	// On libfabric 2, fi_pingpong cannot be given one size, and registers 12 MiB of its own.
+	{name: "119 MiB of memlock", Container: memlock(119 << 20), only: vm.Libfabric2},
 
 	{name: "no list of providers", Container: setup(noProviderList)},
 	{name: "no libefa", Container: setup("find . -name 'libefa*' | xargs rm"), code: "provider-missing"},
@@ -81,8 +83,10 @@ var hugePageTrials = []struct {
 	{24, []trial{{name: "free for one pool and none allowed", Container: setup(noHugePages), code: "huge-pages-unavailable"}}},
 	{64, []trial{
 		{name: "none allowed", Container: setup(noHugePages), code: "huge-pages-unavailable", quick: true},
-		{name: "too few allowed", Container: hugePageLimit(96), code: "huge-pages-unavailable"},
-		{name: "enough allowed", Container: hugePageLimit(112), quick: true},
+		{name: "106 MiB allowed", Container: hugePageLimit(106), code: "huge-pages-unavailable"},
+		{name: "108 MiB allowed", Container: hugePageLimit(108), quick: true},
+		{name: "107 MiB of memlock", Container: memlock(107 << 20), code: "memlock-low"},
+		{name: "109 MiB of memlock", Container: memlock(109 << 20), only: vm.Libfabric1},
 		{name: "no reservation allowed", Container: setup(noHugePages + noReservations)},
 		{name: "turned off", Container: vm.Container{Setup: noHugePages, Env: []string{"FI_EFA_USE_HUGE_PAGE=0"}}, code: "huge-pages-unavailable", fixedIn2: true},
 		{name: "fork support", Container: vm.Container{Setup: noHugePages, Env: []string{"FI_EFA_FORK_SAFE=1"}}, code: "huge-pages-unavailable"},

@@ -64,9 +64,10 @@ func Run(fsys *nodefs.FS, process Process, needs Needs) Report {
 	c.ncclConf = c.inEffect(readNCCLConf(fsys, c.getenv))
 	c.stack = c.loadStack()
 	job := c.job()
-	limit, memlock := c.memlock(needs.Memlock)
+	pools := c.packetPools(job)
+	limit, memlock := c.memlock(needs.Memlock, pools)
 	findings = slices.Concat(findings, c.judgeNodes(needs.Devices), c.ports(), c.alignment(), memlock,
-		c.libraries(), c.environment(job), c.mcaFiles(job), c.hugePages(job), c.sharedMemory())
+		c.libraries(), c.environment(job), c.mcaFiles(job), c.hugePages(job, pools), c.sharedMemory())
 	for i, f := range findings {
 		if slices.Contains(needs.Ignore, f.Code) {
 			findings[i].Severity = finding.Info

@@ -146,6 +146,8 @@ var cases = append([]testCase{
 	{"soft limit", "", changes{limit(8<<20, unix.RLIM_INFINITY)}, []string{"error memlock-low: hard limit is unlimited"}},
 	{"finite memlock", "", changes{limit(4<<30, 4<<30)}, []string{"warning memlock-low: 4Gi"}},
 	{"too little for libfabric", "", changes{limit(96<<20, 96<<20)}, []string{"error memlock-low: libfabric registers"}},
+	{"just enough for libfabric", "", changes{limit(106<<20, 106<<20), withEnv("FI_EFA_USE_HUGE_PAGE", "0")}, []string{"warning memlock-low: registers 106Mi"}},
+	{"but not in huge pages", "", changes{limit(106<<20, 106<<20)}, []string{"error memlock-low: registers 108Mi"}},
 	{"as much without libfabric", "roce", changes{limit(96<<20, 96<<20)}, []string{"warning memlock-low"}},
 	{"enough for this job", "", changes{lowLimit, needing(Needs{Memlock: 8 << 20})}, nil},
 	{"too little for this job", "", changes{limit(4<<30, 4<<30), needing(Needs{Memlock: 8 << 30})}, []string{"error memlock-low"}},

@@ -14,38 +14,64 @@ import (
 const (
 	hugePage    = 2 << 20
 	hugePageDir = "sys/kernel/mm/hugepages/hugepages-2048kB/"
+
+	sendPackets, receivePackets = 4096, 8192
+	// packetBytes is what libfabric 1.17 pins for a packet of 8,928 bytes. 2.6 pins 64 more, which fit in the same huge pages.
+	packetBytes = 9024
 )
 
-// hugePages follows libfabric, which maps each pool as huge pages if it can, and as small ones otherwise.
-// A mapping is held to what the node has free and to the cgroup's limit on reservations. The cgroup's limit on
-// use is enforced only when a page is touched, with SIGBUS.
-func (c *container) hugePages(job settings.Job) []finding.Finding {
+// packetPools is the memory of the two pools, for sending and for receiving, that libfabric's efa provider has for each endpoint.
+type packetPools struct {
+	// registered counts against memlock. Of that, huge is in huge pages, and wanted would be if there were enough.
+	registered, huge, wanted uint64
+}
+
+// packetPools follows libfabric, which maps each pool as huge pages if it can, and as small ones otherwise.
+// A mapping is held to what the node has free and to the cgroup's limit on reservations.
+func (c *container) packetPools(job settings.Job) (p packetPools) {
+	free, _ := c.freeHugePages() // hugePages reports the error.
+	available := min(free*hugePage, c.hugePageLimit("rsvd."))
+	for _, packets := range []uint64{
+		min(sendPackets, number(c.getenv("FI_EFA_TX_SIZE"), sendPackets)),
+		min(receivePackets, number(c.getenv("FI_EFA_RX_SIZE"), receivePackets)),
+	} {
+		size := (packets + 1) * packetBytes
+		rounded := (size + hugePage - 1) / hugePage * hugePage
+		if !job.HugePagesOff() && size >= hugePage && p.huge+rounded <= available {
+			size = rounded
+			p.huge += size
+		}
+		p.registered += size
+		p.wanted += rounded
+	}
+	return p
+}
+
+func (c *container) freeHugePages() (uint64, error) {
+	count, err := hostfs.Attribute(c.fsys, hugePageDir+"free_hugepages")
+	free := number(count, 0)
+	return free - min(free, number(hostfs.Optional(c.fsys, hugePageDir+"resv_hugepages"), 0)), err
+}
+
+// hugePages judges the cgroup's limit on use, which is enforced only when a page is touched, with SIGBUS.
+func (c *container) hugePages(job settings.Job, pools packetPools) []finding.Finding {
 	if !c.efa || job.HugePagesOff() {
 		return nil
 	}
-	count, err := hostfs.Attribute(c.fsys, hugePageDir+"free_hugepages")
+	free, err := c.freeHugePages()
 	if err != nil {
 		return []finding.Finding{finding.NotChecked("huge pages", "%v", err).WithFix("Check that /sys is mounted, and that the kernel has 2 MiB huge pages.")}
 	}
-	free := number(count, 0)
-	free -= min(free, number(hostfs.Optional(c.fsys, hugePageDir+"resv_hugepages"), 0))
-	usable, reservable := c.hugePageLimit(""), c.hugePageLimit("rsvd.")
-	var mapped, wanted uint64
-	for _, pool := range c.packetPools() {
-		size := (pool + hugePage - 1) / hugePage * hugePage
-		if wanted += size; pool >= hugePage && mapped+size <= min(free*hugePage, reservable) {
-			mapped += size
-		}
-	}
+	usable := c.hugePageLimit("")
 	without := "."
 	if job.Libfabric.HasHugePageSwitch() {
 		without = ", or set FI_EFA_USE_HUGE_PAGE=0."
 	}
 	f := finding.New(finding.Warning, "huge-pages-unavailable", "this container may use no 2 MiB huge pages, which libfabric wants for EFA's buffers").
-		WithFix("Request hugepages-2Mi for the container, at least " + bytesOf(wanted) + " for each process and card" + without)
+		WithFix("Request hugepages-2Mi for the container, at least " + bytesOf(pools.wanted) + " for each process and card" + without)
 	switch {
-	case mapped > usable:
-		f.Message = "libfabric dies of SIGBUS: it maps " + bytesOf(mapped) + " of the node's free huge pages, and this container may use " + bytesOf(usable)
+	case pools.huge > usable:
+		f.Message = "libfabric dies of SIGBUS: it maps " + bytesOf(pools.huge) + " of the node's free huge pages, and this container may use " + bytesOf(usable)
 		// In an image without libfabric, this is not the container that runs the job, and its limits are its own.
 		if c.stack.efaProvider != nil {
 			f.Severity = finding.Error

@@ -18,19 +18,7 @@ const (
 	runtimeMemlock = 64 << 20
 	// runtimeShm is the size that runtimes give /dev/shm by default.
 	runtimeShm = 64 << 20
-
-	// libfabric's efa provider registers a pool of packets to send and one to receive, for each endpoint.
-	sendPackets, receivePackets = 4096, 8192
-	packetBytes                 = 9216
 )
-
-// packetPools returns the sizes of the two pools.
-func (c *container) packetPools() [2]uint64 {
-	return [2]uint64{
-		min(sendPackets, number(c.getenv("FI_EFA_TX_SIZE"), sendPackets)) * packetBytes,
-		min(receivePackets, number(c.getenv("FI_EFA_RX_SIZE"), receivePackets)) * packetBytes,
-	}
-}
 
 func bytesOf(n uint64) string {
 	if n == 0 {
@@ -40,7 +28,7 @@ func bytesOf(n uint64) string {
 }
 
 // memlock judges the soft limit, which is what the kernel holds a registration to.
-func (c *container) memlock(need grant.Memlock) (string, []finding.Finding) {
+func (c *container) memlock(need grant.Memlock, pools packetPools) (string, []finding.Finding) {
 	soft, hard, err := c.process.Memlock()
 	if err != nil {
 		return "", []finding.Finding{finding.NotChecked("memlock", "%v", err).WithFix("Allow getrlimit in the seccomp profile.")}
@@ -54,12 +42,11 @@ func (c *container) memlock(need grant.Memlock) (string, []finding.Finding) {
 	}
 	f := finding.New(finding.Error, "memlock-low", "memlock is %s, so registering more memory than that fails", limit).
 		WithFix("In a pod, the driver's NRI plugin sets the class's memlock: run `fabricwire doctor` on the node. Under Podman or Docker, add --ulimit memlock=-1. IPC_LOCK helps only root.")
-	pools := c.packetPools()
-	endpoint := pools[0] + pools[1]
 	if c.efa {
-		f.Message += fmt.Sprintf("; libfabric registers %dMi for each card that a process uses, before any of the job's data", endpoint>>20)
+		f.Message += fmt.Sprintf("; libfabric registers %.0fMi for each card that a process uses, before any of the job's data",
+			math.Ceil(float64(pools.registered)/(1<<20)))
 	}
-	if need == grant.Inherit && soft > runtimeMemlock && (!c.efa || soft > endpoint) {
+	if need == grant.Inherit && soft > runtimeMemlock && (!c.efa || soft > pools.registered) {
 		f.Severity = finding.Warning
 	}
 	if hard > soft {
