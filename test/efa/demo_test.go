@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/fabricwire/fabricwire/test/lab/vm"
@@ -25,5 +26,12 @@ func demo(t *testing.T) {
 		if received, _ := strconv.Atoi(string(row[1])); received < vm.MPIBytes {
 			t.Errorf("the card of worker-%d received %d bytes, want %d", rank, received, vm.MPIBytes)
 		}
+	}
+	if strings.Contains(string(out), "PMIx") {
+		t.Error("PMIx complains")
+	}
+	_, found, _ := strings.Cut(string(out), "$ fabricwire verify ")
+	if !regexp.MustCompile(`(?m)^.*pci-0000-11-00-0 .*failed`).MatchString(found) || !strings.Contains(found, "cordoned") {
+		t.Error("verify does not find and cordon the silent card")
 	}
 }

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/fabricwire/fabricwire/test/lab"
+	"github.com/fabricwire/fabricwire/test/lab/efacard"
 	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
 
@@ -24,7 +26,8 @@ func efaTour(t *terminal, kit lab.Kit) *lab.Lab {
 	show("fabricwire status --all", l.Command(t, kit.Fabricwire, "status", "--all"))
 
 	step("On each node, a pod under the restricted Pod Security Standard claims one EFA, and sees only that")
-	job := vm.StartMPIJob(t, l, l.Namespace(t), vm.Libfabric1, vm.ByClaim)
+	namespace := l.Namespace(t)
+	job := vm.StartMPIJob(t, l, namespace, vm.Libfabric1, vm.ByClaim)
 	for _, pod := range job.Pods {
 		const script = "id; ulimit -l; ibv_devices"
 		out, err := l.Exec(t, pod, "main", "sh", "-c", script)
@@ -51,5 +54,29 @@ func efaTour(t *terminal, kit lab.Kit) *lab.Lab {
 		}
 	}
 	t.check(table.Flush())
+
+	l.Kubectl(t, "delete", "pods,resourceclaims", "--all", "--namespace", namespace)
+	findSilentCard(t, l, namespace, nodes)
 	return l
+}
+
+func findSilentCard(t *terminal, l *lab.Lab, namespace string, nodes []*vm.Node) {
+	node, card := nodes[1], nodes[1].EFAs[0]
+	step("The job is over. Now %s of %s loses every packet without a word, and still looks healthy", card.Name(), node.Name)
+	card.Drop(efacard.Silently)
+	for _, n := range nodes {
+		l.Node(t, n.Name).WaitForOffer(t, lab.Offer{Claims: 2, Limits: 2})
+	}
+	show("fabricwire status", l.Command(t, l.Kit.Fabricwire, "status"))
+
+	step("verify sends traffic through every card, finds that one, and takes it out")
+	defer vm.Pace(nodes)()
+	verify := vm.Verify(t, l, namespace, vm.Libfabric1, "--cordon")
+	fmt.Println("$ fabricwire", strings.Join(verify.Args[1:], " "))
+	verify.Stdout, verify.Stderr = os.Stdout, os.Stdout
+	if err := verify.Run(); verify.ProcessState.ExitCode() != 1 {
+		t.Fatalf("verify should exit 1, and ended with %v", err)
+	}
+	l.Node(t, node.Name).WaitForOffer(t, lab.Offer{Claims: 1, Limits: 1})
+	show("fabricwire status", l.Command(t, l.Kit.Fabricwire, "status"))
 }
