@@ -6,10 +6,7 @@ import (
 	"testing"
 )
 
-func TestDemoMovesDataBetweenTwoPods(t *testing.T) {
-	if testing.Short() {
-		t.Skip("boots a virtual machine")
-	}
+func demo(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "make", "--directory=../..", "demo-rdma").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)

@@ -68,6 +68,14 @@ func (s *suite) lateModules(t *testing.T) {
 	s.specHas(t, "rxe7", "uverbs7")
 }
 
+// portDown pulls a card's cable: the other end of its veth pair goes down. The kernel sends no RDMA uevent for that.
+func (s *suite) portDown(t *testing.T) {
+	cards := names{0: "rxe0", 1: "rxe1", 2: "rxe2", 3: "rxe3", 4: "rxe4", 5: "rxe5", 6: "rxe6"}
+	s.change(t, "a port's failure", "/bin/ip link set p7 down", cards)
+	cards[7] = "rxe7"
+	s.change(t, "the port's return", "/bin/ip link set p7 up", cards)
+}
+
 func (s *suite) renameAndRemove(t *testing.T) {
 	s.change(t, "five removals", "for i in 3 4 5 6 7; do rdma link delete rxe$i; done", names{0: "rxe0", 1: "rxe1", 2: "rxe2"})
 	s.change(t, "a removal", "rdma link delete rxe2", names{0: "rxe0", 1: "rxe1"})

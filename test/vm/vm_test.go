@@ -2,6 +2,7 @@
 package vm_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/fabricwire/fabricwire/test/lab"
+	"github.com/fabricwire/fabricwire/test/lab/multus"
 	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
 
@@ -41,48 +43,67 @@ func (t lasting) Cleanup(f func()) {
 	})
 }
 
-// TestRealKernel is one story, because a boot is dear: each step starts where the last one ended.
-func TestRealKernel(t *testing.T) {
-	if _, inside := lab.Inside(); !inside && !testing.Short() {
-		if err := vm.Prepare(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+func prepare(ctx context.Context) (lab.Kit, error) {
+	if err := vm.Prepare(ctx); err != nil {
+		return lab.Kit{}, err
 	}
-	lab.Run(t, vm.Options, func(t *testing.T, l *lab.Lab) {
-		s := &suite{Lab: l, node: vm.Start(t, l)}
-		t.Log("kernel " + s.node.Shell(t, "uname -r"))
-		t.Run("SELinux denial is explained", s.selinuxDenial)
-		s.Install(t, vm.Values)
-		s.node.Shell(t, "cd "+vm.Checkout+"\n"+s.documented(t, "install.md", "systemctl enable"))
-		t.Run("chart's SELinux type cures it", s.selinuxCure)
-		if !t.Run("modules load after the plugin", s.lateModules) {
-			return
-		}
+	if lab.Full() {
+		return multus.Prepare(ctx, vm.Options)
+	}
+	return lab.Prepare(ctx, vm.Options)
+}
 
-		namespace := s.Namespace(lasting{t})
-		s.left, s.right = s.hold(t, namespace, "left", 0, nil), s.hold(t, namespace, "right", 1, nil)
-		t.Run("workloads", func(t *testing.T) {
-			for name, test := range map[string]func(*testing.T){
-				"restricted pods exchange data": s.traffic,
-				"rdma_cm on the host network":   s.connectionManager,
-				"memlock":                       s.memlock,
-				"mknod opens no other device":   s.mknod,
-				"user namespace":                s.userNamespace,
-				"Podman":                        s.podman,
-			} {
-				t.Run(name, func(t *testing.T) {
-					t.Parallel()
-					test(t)
-				})
-			}
-		})
-		s.running(t, s.left, s.right)
-		t.Run("64 MiB with the plugin away", s.pluginAway)
-		t.Run("rename and removal", s.renameAndRemove)
-		t.Run("last device goes and numbers swap", s.swap)
-		t.Run("reboot with other numbering", s.reboot)
+func TestRealKernel(t *testing.T) {
+	t.Run("node", func(t *testing.T) { lab.Enter(t, prepare, story) })
+	if lab.Full() {
+		t.Run("demo", demo)
+	}
+}
+
+// story shares one guest, because a boot is dear: each step starts where the last one ended.
+func story(t *testing.T, kit lab.Kit) {
+	l := lab.Start(t, kit, vm.Options)
+	s := &suite{Lab: l, node: vm.Start(t, l)}
+	t.Log("kernel " + s.node.Shell(t, "uname -r"))
+	t.Run("SELinux denial is explained", s.selinuxDenial)
+	s.Install(t, vm.Values)
+	s.node.Shell(t, "cd "+vm.Checkout+"\n"+s.documented(t, "install.md", "systemctl enable"))
+	t.Run("chart's SELinux type cures it", s.selinuxCure)
+	if !t.Run("modules load after the plugin", s.lateModules) {
+		return
+	}
+
+	namespace := s.Namespace(lasting{t})
+	s.left, s.right = s.hold(t, namespace, "left", 0, nil), s.hold(t, namespace, "right", 1, nil)
+	t.Run("workloads", s.workloads)
+	s.running(t, s.left, s.right)
+	if lab.Full() {
+		t.Run("interfaces from Multus", s.multus)
+	}
+	t.Run("64 MiB with the plugin away", s.pluginAway)
+	t.Run("port goes down", s.portDown)
+	t.Run("rename and removal", s.renameAndRemove)
+	t.Run("last device goes and numbers swap", s.swap)
+	t.Run("reboot with other numbering", s.reboot)
+	if lab.Full() {
 		t.Run("exclusive netns mode", s.exclusive)
-	})
+	}
+}
+
+func (s *suite) workloads(t *testing.T) {
+	tests := map[string]func(*testing.T){"restricted pods exchange data": s.traffic, "memlock": s.memlock, "Podman": s.podman}
+	// Starting and stopping pods is most of the emulated processor's work.
+	if lab.Full() {
+		tests["rdma_cm on the host network"] = s.connectionManager
+		tests["mknod opens no other device"] = s.mknod
+		tests["user namespace"] = s.userNamespace
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
 }
 
 const (
