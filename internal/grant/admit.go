@@ -125,6 +125,26 @@ func (l *Ledger) AdmitLimit(holds []Hold, now time.Time) error {
 	return l.SetLimits(limits)
 }
 
+// CheckShares refuses holds that would give a card more of the kubelet's ids than it has shares. The kubelet does not
+// know of cards. After a pool has changed, it hands on an earlier id as soon as that id's holder has ended.
+func (l *Ledger) CheckShares(holds []Hold, shares int) error {
+	ids := map[string][]string{}
+	for key := range l.limits {
+		h := l.limits.Hold(key)
+		ids[h.Card] = append(ids[h.Card], h.ID)
+	}
+	for _, h := range holds {
+		if !slices.Contains(ids[h.Card], h.ID) {
+			ids[h.Card] = append(ids[h.Card], h.ID)
+		}
+		if len(ids[h.Card]) > shares {
+			return fmt.Errorf("device %s has no free share until more of the pods from before its pool changed have ended; "+
+				"a new pod is scheduled afresh", h.Card)
+		}
+	}
+	return nil
+}
+
 // Use is which API has which cards. Admin access only watches, and is not counted.
 type Use struct {
 	// Claims names, for each card, a claim that holds it or waits for it.

@@ -195,6 +195,9 @@ func (s *service) admit(ctx context.Context, ids []string) ([]device.Device, err
 		if err := s.spec.sync(ledger); err != nil {
 			return err
 		}
+		if err := ledger.CheckShares(holds, s.pool.Shares); err != nil {
+			return err
+		}
 		return ledger.AdmitLimit(holds, time.Now())
 	})
 }

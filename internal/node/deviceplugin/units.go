@@ -88,11 +88,12 @@ func resolveUnits(pool api.Pool, offered []node.Device, ids []string) (devices [
 // if another plugin made it, under the name of a pool that now counts its ids as units.
 func holdsOf(env *node.Env, a kubelet.Allocation) (holds []grant.Hold, adopted bool) {
 	pool, ours := env.Plan.Serving(a.ResourceName)
-	if !ours {
+	// A unit keeps its cards even if its resource has been renamed since.
+	cards := strings.FieldsFunc(a.Annotation(cardsAnnotation), func(r rune) bool { return r == ',' })
+	if !ours && len(cards) == 0 {
 		return nil, false
 	}
 	state := env.State()
-	cards := strings.FieldsFunc(a.Annotation(cardsAnnotation), func(r rune) bool { return r == ',' })
 	if len(cards) == 0 {
 		for _, id := range a.IDs() {
 			if hold := grant.HoldOf(a.ResourceName, id); api.IsDeviceName(hold.Card, state.Host) {
