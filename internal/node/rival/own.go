@@ -25,19 +25,23 @@ func (s Self) OwnSockets(node fs.FS) []OwnSocket {
 	for _, dir := range s.socketDirs() {
 		names, _ := hostfs.List(node, nodefs.Name(dir))
 		for _, name := range names {
-			socket := OwnSocket{Name: path.Join(nodefs.Name(dir), name)}
-			switch {
-			case ownDriver(name) == s.Driver:
-				socket.Serves = api.DRA
-			case strings.HasPrefix(name, OwnSocketPrefix) && strings.HasSuffix(name, ".sock"):
-				socket.Serves = api.DevicePlugin
-			default:
-				continue
+			if mode := s.serves(name); mode != "" {
+				sockets = append(sockets, OwnSocket{Name: path.Join(nodefs.Name(dir), name), Serves: mode})
 			}
-			sockets = append(sockets, socket)
 		}
 	}
 	return Live(node, sockets)
+}
+
+// serves returns the API behind a socket of that name, or "" if it is another program's.
+func (s Self) serves(socket string) api.Mode {
+	switch driver := ownDriver(socket); {
+	case driver != "" && driver == s.Driver:
+		return api.DRA
+	case strings.HasPrefix(socket, OwnSocketPrefix) && strings.HasSuffix(socket, ".sock"):
+		return api.DevicePlugin
+	}
+	return ""
 }
 
 // Live returns those of the sockets that still have a listener.

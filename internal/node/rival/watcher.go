@@ -27,7 +27,7 @@ import (
 const (
 	// calmInterval is for what makes no socket, such as a pod that the kubelet has restored.
 	calmInterval = 30 * time.Second
-	// alertPeriod follows a new socket, which has yet to be listened on and registered.
+	// alertPeriod follows another program's new socket, which has yet to be listened on and registered.
 	alertPeriod = 10 * time.Second
 	// conflictInterval is shorter, since pods may be waiting for the devices.
 	conflictInterval = time.Second
@@ -93,14 +93,13 @@ func (w *Watcher) Admit(devices ...device.Device) error {
 func (w *Watcher) Run(ctx context.Context) error {
 	var (
 		socketChanged, allocated wake.Signal
-		alertUntil               = time.Now().Add(alertPeriod)
 		calm                     = calmInterval
 	)
 	err := dirwatch.Start(ctx, append([]string{w.Self.KubeletDir}, w.Self.socketDirs()...), func(event dirwatch.Event) {
 		// The kubelet keeps its checkpoints there too.
 		name := path.Base(event.Path)
 		checkpoint := strings.HasPrefix(name, ".") || strings.Contains(name, "checkpoint") || strings.HasSuffix(name, "_state")
-		if event.Path == "" || !checkpoint {
+		if event.Path == "" || !checkpoint && w.Self.serves(name) == "" {
 			socketChanged.Fire()
 		} else if name == kubelet.Checkpoint {
 			allocated.Fire()
@@ -111,7 +110,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 		calm = alertPeriod / 2
 	}
 	host, changed := w.Host()
-	for appeared, recorded := socketChanged.Wait(), allocated.Wait(); ; {
+	appeared, recorded := socketChanged.Wait(), allocated.Wait()
+	for alertUntil := w.lastForeignSocket().Add(alertPeriod); ; {
 		interval := conflictInterval
 		if time.Now().After(alertUntil) && len(w.Conflicts().Findings(host)) == 0 {
 			interval = calm
@@ -131,6 +131,24 @@ func (w *Watcher) Run(ctx context.Context) error {
 		host, changed = w.Host()
 		w.Check(ctx)
 	}
+}
+
+// lastForeignSocket returns when the newest socket of another program was made, or the zero time.
+func (w *Watcher) lastForeignSocket() (last time.Time) {
+	for _, dir := range w.Self.socketDirs() {
+		entries, _ := fs.ReadDir(w.Listing, nodefs.Name(dir))
+		for _, entry := range entries {
+			info, err := entry.Info()
+			if err == nil && entry.Type() == fs.ModeSocket && w.Self.serves(entry.Name()) == "" && info.ModTime().After(last) {
+				last = info.ModTime()
+			}
+		}
+	}
+	// The clock may have been set back since.
+	if now := time.Now(); last.After(now) {
+		return now
+	}
+	return last
 }
 
 // Check looks at the node once.

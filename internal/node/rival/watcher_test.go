@@ -245,3 +245,19 @@ func TestOwnSocketsAreNoRivalsAndTellWhatTheyServe(t *testing.T) {
 	}
 	r.withholds("under its other name", everything, func() { r.listen("/k/plugins_registry/dra.net-1a2b3c4d-reg.sock") })
 }
+
+func TestOnlyAnotherProgramsSocketStartsAnAlert(t *testing.T) {
+	r := newRig(t, usual)
+	r.listen(DevicePluginDir + "/fabricwire-efa-abcdefgh.sock")
+	r.listen("/k/plugins_registry/fabricwire.io-1a2b3c4d-reg.sock")
+	if at := r.lastForeignSocket(); !at.IsZero() {
+		t.Errorf("with only its own sockets, the last foreign one is from %v", at)
+	}
+	const other = DevicePluginDir + "/other.sock"
+	made := time.Unix(1e9, 0)
+	r.listen(other)
+	testkit.Must(t, os.Chtimes(r.root+other, made, made))
+	if at := r.lastForeignSocket(); !at.Equal(made) {
+		t.Errorf("got %v, want %v", at, made)
+	}
+}
