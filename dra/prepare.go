@@ -86,7 +86,7 @@ func (c *claims) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) 
 	if err := c.env.State().Delivery.Err(); err != nil {
 		return nil, err
 	}
-	c.statuses.due(g)
+	c.statuses.prepared(g, claim)
 	for _, surprise := range sharingSurprises(g) {
 		c.env.Events.WarnPods(g.Namespace, podsOf(claim), "DeviceShared", surprise)
 	}

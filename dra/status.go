@@ -51,11 +51,15 @@ type statusWriter struct {
 	// queue holds the UIDs of claims whose status may be out of date.
 	queue   workqueue.TypedRateLimitingInterface[string]
 	lastDue atomic.Pointer[time.Time]
+
+	mu sync.Mutex
+	// atHand has queued claims as their prepare read them, by UID.
+	atHand map[string]*resourceapi.ResourceClaim
 }
 
 func newStatusWriter(env *node.Env) *statusWriter {
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](statusDelay, 5*time.Minute)
-	return &statusWriter{env: env, queue: workqueue.NewTypedRateLimitingQueue(limiter)}
+	return &statusWriter{env: env, queue: workqueue.NewTypedRateLimitingQueue(limiter), atHand: map[string]*resourceapi.ResourceClaim{}}
 }
 
 func (w *statusWriter) run(ctx context.Context) error {
@@ -68,6 +72,24 @@ func (w *statusWriter) run(ctx context.Context) error {
 	w.queue.ShutDown()
 	writing.Wait()
 	return nil
+}
+
+// prepared is due for a claim that has just been read, which spares its write a request.
+func (w *statusWriter) prepared(g *grant.Grant, claim *resourceapi.ResourceClaim) {
+	if w.queue.ShuttingDown() {
+		return
+	}
+	w.mu.Lock()
+	w.atHand[g.UID] = claim
+	w.mu.Unlock()
+	w.due(g)
+}
+
+func (w *statusWriter) take(uid string) *resourceapi.ResourceClaim {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	defer delete(w.atHand, uid)
+	return w.atHand[uid]
 }
 
 // due returns at once, and cannot fail.
@@ -151,26 +173,39 @@ func (w *statusWriter) writeQueued(ctx context.Context) {
 }
 
 func (w *statusWriter) write(ctx context.Context, uid string) error {
+	claim := w.take(uid)
 	g, err := grant.Read(ctx, w.env.Ledger, func(l *grant.Ledger) *grant.Grant { return l.Get(uid) })
 	if g == nil {
 		return err
 	}
-	claim, err := getClaim(ctx, w.env, g.Namespace, g.Name)
-	if err != nil || !stillAllocated(g, claim, w.env.DriverName) {
-		return err
+	// That copy may be out of date. Only a write finds out, since the API server then refuses it.
+	if claim != nil {
+		if sent, err := w.update(ctx, g, claim); sent && !apierrors.IsConflict(err) {
+			return err
+		}
 	}
-	merged := mergeStatus(claim.Status.Devices, w.statusOf(g, w.env.State().Host))
-	if equality.Semantic.DeepEqual(merged, claim.Status.Devices) {
-		return nil
-	}
-	claim.Status.Devices = merged
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	stored, err := w.env.Client.ResourceV1().ResourceClaims(g.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
-	if err == nil && len(stored.Status.Devices) == 0 {
-		return errStatusDropped
+	if claim, err = getClaim(ctx, w.env, g.Namespace, g.Name); err == nil {
+		_, err = w.update(ctx, g, claim)
 	}
 	return err
+}
+
+// update sends nothing if claim is right already, or is no longer g's.
+func (w *statusWriter) update(ctx context.Context, g *grant.Grant, claim *resourceapi.ResourceClaim) (sent bool, err error) {
+	merged := mergeStatus(claim.Status.Devices, w.statusOf(g, w.env.State().Host))
+	if !stillAllocated(g, claim, w.env.DriverName) || equality.Semantic.DeepEqual(merged, claim.Status.Devices) {
+		return false, nil
+	}
+	next := *claim
+	// The API server keeps the managed fields of an object that comes without any.
+	next.ManagedFields, next.Status.Devices = nil, merged
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	stored, err := w.env.Client.ResourceV1().ResourceClaims(g.Namespace).UpdateStatus(ctx, &next, metav1.UpdateOptions{})
+	if err == nil && len(stored.Status.Devices) == 0 {
+		return true, errStatusDropped
+	}
+	return true, err
 }
 
 // statusOf gives a device that has gone no data, since its node may be another card's by now.

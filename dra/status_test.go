@@ -2,6 +2,7 @@ package dra
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -42,6 +43,43 @@ func TestARestartedDriverWritesTheStatusItOwesAndKeepsOtherDrivers(t *testing.T)
 	const want = `{"ibName":"rdmap16s27","node":"/dev/infiniband/uverbs0","pciAddress":"0000:10:1b.0","type":"efa"}`
 	if !equality.Semantic.DeepEqual(got[0], gpu) || string(got[1].Data.Raw) != want {
 		t.Errorf("the status is %v", got)
+	}
+}
+
+func TestAStatusIsWrittenWithoutARereadUnlessTheClaimHasChanged(t *testing.T) {
+	r := newRig(t)
+	r.halt()
+	gpu := resourceapi.AllocatedDeviceStatus{Driver: "gpu.example.com", Pool: "node", Device: "gpu"}
+	claims := resourceapi.SchemeGroupVersion.WithResource("resourceclaims")
+	r.onClaimUpdate(func(action clienttesting.Action) (bool, runtime.Object, error) {
+		claim := action.(clienttesting.UpdateAction).GetObject().(*resourceapi.ResourceClaim).DeepCopy()
+		if claim.Name != "changed" || claim.ResourceVersion == "2" {
+			return false, nil, nil
+		}
+		claim.ResourceVersion, claim.Status.Devices = "2", []resourceapi.AllocatedDeviceStatus{gpu}
+		return true, nil, errors.Join(r.api.Tracker().Update(claims, claim, "ml"), apierrors.NewConflict(claims.GroupResource(), claim.Name, nil))
+	})
+	r.restartWith(withStatus)
+	r.ask(r.claim("changed", "r="+card0))
+	if got := r.awaitStatus("changed", 2).Status.Devices; got[0].Driver != gpu.Driver {
+		t.Errorf("the status is %v", got)
+	}
+
+	r.ask(r.claim("same", "r="+card1))
+	var verbs []string
+	testkit.Eventually(t, "the write", func() bool {
+		verbs = nil
+		for _, action := range r.api.Actions() {
+			get, isGet := action.(clienttesting.GetAction)
+			update, isUpdate := action.(clienttesting.UpdateAction)
+			if isGet && get.GetName() == "same" || isUpdate && update.GetObject().(metav1.Object).GetName() == "same" {
+				verbs = append(verbs, action.GetVerb())
+			}
+		}
+		return slices.Contains(verbs, "update")
+	})
+	if !slices.Equal(verbs, []string{"get", "update"}) {
+		t.Errorf("a prepare and its status took the requests %v", verbs)
 	}
 }
 
