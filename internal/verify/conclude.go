@@ -66,12 +66,14 @@ func (x *exerciser) outcome(card int, v plan.Verdict, containerWorks bool) repor
 	case v.State == plan.Sound:
 		message := map[plan.Reach]string{plan.Itself: "passed only with itself", plan.OwnNode: "passed only with its own node's cards"}[v.Reach]
 		return report.Outcome{Verdict: report.Passed, Message: message}
-	case v.State == plan.Untested && x.lost[s] != "":
+	case x.lost[s] != "": // a pod that is ended takes its programs with it, which looks like a failure of its cards
 		return untested(report.CausePod, x.lost[s])
 	case v.State == plan.Untested:
 		return untested(report.CauseTimeout, "the run ended before it had a partner")
 	case s.checkError != "" && !containerWorks:
 		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseCheck, Message: "fails in a container in which fabricwire check finds " + s.checkError}
+	case v.State != plan.Bad && v.State != plan.Slow && slices.ContainsFunc(v.Against, func(r *plan.Result) bool { return r.Starved }):
+		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseBusy, Message: "other work kept the test from the processors; try again on idle nodes"}
 	case v.State == plan.Isolated:
 		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseFabric, Message: "every pair fails"}
 	}
@@ -108,6 +110,9 @@ func (x *exerciser) shortfall(v plan.Verdict) string {
 	return speed
 }
 
+// ownFailures are the words of those that no network causes: a program that does not start, or whose traffic the cards do not confirm.
+var ownFailures = []string{"fork/exec", "exit status 126", "exit status 127", "signal: ", "gave no result", "the counters of"}
+
 func (x *exerciser) fabricFinding(m member, v plan.Verdict) finding.Finding {
 	first := v.Against[0]
 	f := finding.New(finding.Error, "every-pair-fails", "every pair fails (%s)", whatHappened(first))
@@ -117,6 +122,8 @@ func (x *exerciser) fabricFinding(m member, v plan.Verdict) finding.Finding {
 		return f.WithFix("Take the floor from a run on sound nodes: one pair of these programs does not fill a link.")
 	case strings.Contains(first.Failure, "fi_getinfo"):
 		return f.WithFix("The image's libfabric does not find the cards. Try `fi_info -p efa` in it.")
+	case slices.ContainsFunc(ownFailures, func(words string) bool { return strings.Contains(first.Failure, words) }):
+		return f.WithFix("That is the test program's failure, not the network's. Try an image built from the target verify of fabricwire's Dockerfile.")
 	case m.kind() == device.EFA:
 		f.Message += ", so probably the security group does not allow all traffic to and from itself"
 		return f.WithFix("aws ec2 describe-security-groups --group-ids GROUP | fabricwire doctor --security-groups -")

@@ -31,6 +31,9 @@ type testedCard struct {
 type cardMake struct {
 	kind     device.Type
 	deviceID string
+	linkGbps float64
+	// rails is how many cards of the kind its node has.
+	rails int
 }
 
 // takeInventories asks each pod what it has got.
@@ -85,6 +88,10 @@ func (r *run) adopt(s *site, inventory *wire.Inventory) {
 		r.notes.add(f, s.Name)
 	}
 	published := slices.ContainsFunc(s.Cards, func(c report.Card) bool { return c.Rail != report.NoRail })
+	rails := map[device.Type]int{}
+	for _, found := range inventory.Cards {
+		rails[found.Type]++
+	}
 	for _, found := range inventory.Cards {
 		position := slices.IndexFunc(s.Cards, func(c report.Card) bool { return c.Name == found.Name })
 		if position < 0 {
@@ -100,6 +107,7 @@ func (r *run) adopt(s *site, inventory *wire.Inventory) {
 		}
 		switch {
 		case card.Verdict != "":
+		case !found.Granted && !s.byLimit: // its claim named the card, which is reported as absent below
 		case !found.Granted:
 			card.Outcome = untested(report.CauseHeld, "held by a pod's limit, or not on offer")
 		case tool.Steps(found.Type) == nil:
@@ -109,7 +117,7 @@ func (r *run) adopt(s *site, inventory *wire.Inventory) {
 			r.notes.add(finding.New(finding.Error, "tool-missing", "%s has no %s on its PATH", r.Image, strings.Join(found.Lacks, ", ")).
 				WithFix("Add Debian's libfabric-bin for EFA, or perftest and ibverbs-utils, or build the target verify of fabricwire's Dockerfile."), s.Name)
 		default:
-			s.tested = append(s.tested, testedCard{position, unique.Make(cardMake{found.Type, found.DeviceID})})
+			s.tested = append(s.tested, testedCard{position, unique.Make(cardMake{found.Type, found.DeviceID, found.LinkGbps, rails[found.Type]})})
 		}
 	}
 

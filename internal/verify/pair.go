@@ -18,8 +18,12 @@ func (x *exerciser) try(pair plan.Pair, a, b *session) (plan.Result, error) {
 	for i, step := range tool.Steps(x.members[pair.A].kind()) {
 		server, client := &side{exchange: a.open(), card: x.members[pair.A]}, &side{exchange: b.open(), card: x.members[pair.B]}
 		failure, err := x.step(step.Paced(pace), server, client)
-		if failure != "" || err != nil {
-			return plan.Result{Pair: pair, Failure: failure}, err
+		if err != nil {
+			return result, err
+		}
+		result.Starved = result.Starved || server.done.Starved || client.done.Starved
+		if failure != "" {
+			return plan.Result{Pair: pair, Failure: failure, Starved: result.Starved}, nil
 		}
 		// Only the client's clock starts after the handshake, which takes the long way through the API server.
 		figures := client.done.Figures

@@ -26,6 +26,30 @@ func (m member) card() *report.Card { return &m.site.Cards[m.position] }
 func (m member) kind() device.Type  { return m.make.Value().kind }
 func (m member) String() string     { return m.site.Name + " " + m.card().Name }
 
+// product is a kind of card in a kind of machine.
+type product struct {
+	machine, deviceID string
+	kind              device.Type
+}
+
+// slot is the same for the cards that have one place in like nodes.
+type slot struct {
+	product
+	rail, rails int
+}
+
+// model is the same for cards that should be equally fast. Its link is the fastest that any node has in
+// the card's slot: storage cards may be slower by design, but a link that has trained down is a fault.
+type model struct {
+	product
+	linkGbps float64
+}
+
+func (m member) slot() slot {
+	made := m.make.Value()
+	return slot{product{m.site.model, made.deviceID, made.kind}, m.card().Rail, made.rails}
+}
+
 // exerciser runs the rounds of a plan.
 type exerciser struct {
 	*run
@@ -61,14 +85,14 @@ func (r *run) newExerciser() *exerciser {
 		zone, pool string
 		kind       device.Type
 	}
-	type model struct {
-		machine string
-		cardMake
-	}
-	fabrics, models := map[fabric]int{}, map[model]int{}
+	fabrics, models, links := map[fabric]int{}, map[model]int{}, map[slot]float64{}
 	count := 0
 	for _, s := range r.sites {
 		count += len(s.tested)
+		for _, tested := range s.tested {
+			place := member{s, tested}.slot()
+			links[place] = max(links[place], tested.make.Value().linkGbps)
+		}
 	}
 	x := &exerciser{run: r, cards: make([]plan.Card, 0, count), members: make([]member, 0, count), lost: map[*site]string{}}
 	for node, s := range r.sites {
@@ -80,8 +104,8 @@ func (r *run) newExerciser() *exerciser {
 			}
 			x.members = append(x.members, m)
 			x.cards = append(x.cards, plan.Card{
-				Node: node, Rail: m.card().Rail, AnyRail: f.kind == device.EFA,
-				Fabric: numberOf(fabrics, f), Model: numberOf(models, model{s.model, tested.make.Value()}),
+				Node: node, Rail: m.card().Rail, Rails: tested.make.Value().rails, AnyRail: f.kind == device.EFA,
+				Fabric: numberOf(fabrics, f), Model: numberOf(models, model{m.slot().product, links[m.slot()]}),
 			})
 		}
 	}

@@ -100,6 +100,23 @@ func TestEachCauseIsNamed(t *testing.T) {
 		"a container that cannot work": {".. .. XX", func(_ *run, p pods) {
 			p["c"].Findings = []finding.Finding{finding.New(finding.Error, "memlock-low", "too low")}
 		}, "c cannot-tell/check, memlock-low", "on c: fabricwire check: too low", true},
+		"a program that cannot start": {"XX XX", func(_ *run, p pods) {
+			p["a"].Failure, p["b"].Failure = "exit status 127", "exit status 127"
+		}, "a cannot-tell/fabric, b cannot-tell/fabric, every-pair-fails", "not the network's", true},
+		"a node whose processors are taken": {".. .. .. sX", func(_ *run, p pods) { p["d"].Starved = true },
+			"d cannot-tell/busy", "other work kept the test from the processors", true},
+		"a rail that is slower by design": {"..s ..s ..s ..s", func(_ *run, p pods) {
+			for _, pod := range p {
+				pod.LinkGbps = map[int]float64{0: 400, 1: 400, 2: 200}
+			}
+		}, "all pass", "12 cards passed", false},
+		"a link that has trained down": {".. .s", func(_ *run, p pods) {
+			p["a"].LinkGbps, p["b"].LinkGbps = map[int]float64{0: 400, 1: 400}, map[int]float64{0: 400, 1: 200}
+		}, "b slow/slow", "median is 100", true},
+		"a claimed card is not in the pod": {".. ..", func(_ *run, p pods) { p["b"].Absent = map[int]bool{1: true} },
+			"pod-failed", "the test pod did not get card-1", true},
+		"a program's text": {".X ..", func(_ *run, p pods) { p["a"].Failure, p["b"].Failure = "\x1b[2J\n%s", "\x1b[2J\n%s" },
+			"a failed/card", `\x1b[2J\n%s, with`, true},
 		"a connection breaks once": {".. .. .. ..", breakAttach(func(n int32) bool { return n == 2 }), "all pass", "8 cards passed", false},
 		"a pod is lost": {".. .. .. ..", breakAttach(func(n int32) bool { return n > 1 }),
 			"b not-tested/pod, pod-failed", "6 cards passed, 2 not tested", true},

@@ -26,6 +26,8 @@ type site struct {
 	claims []entry
 	limits map[corev1.ResourceName]int64
 	pod    string
+	// byLimit is true if a limit asks for cards, and so leaves open which.
+	byLimit bool
 
 	// The rest is known once the pod runs.
 	cpus   int
@@ -161,7 +163,7 @@ func (o offer) askLimits(s *site, facts *nodeFacts, entries []entry) (held bool)
 			if s.limits == nil {
 				s.limits = map[corev1.ResourceName]int64{}
 			}
-			s.limits[name] = free
+			s.limits[name], s.byLimit = free, true
 		}
 	}
 	return held

@@ -21,9 +21,6 @@ import (
 
 var kubernetes = lab.KubernetesFlag()
 
-// shortPairs is for runs in which a card is silent.
-const shortPairs = "--pair-timeout=4s"
-
 func TestVerify(t *testing.T) {
 	options := kubernetes(t)
 	options.Machine = machine
@@ -41,6 +38,7 @@ func TestVerify(t *testing.T) {
 			t.Run("the image cannot be pulled", c.missingImage)
 			t.Run("a pod is lost", c.lostPod)
 		}
+		t.Run("as a gate", c.gate)
 	})
 }
 
@@ -106,7 +104,7 @@ func (c *cluster) interrupt(t *testing.T) {
 }
 
 func (c *cluster) kill(t *testing.T) {
-	const lease = 6 * time.Second
+	const lease = 10 * time.Second
 	cmd, _ := c.hanging(t, "--lease="+lease.String())
 	// A run that lives keeps its pods for longer than that.
 	c.WaitFor(t, "the first lease to have run out", func() error {
@@ -144,20 +142,20 @@ func (c *cluster) closedFabric(t *testing.T) {
 	result := c.verify(t, 1, simulated, "--pair-timeout=500ms", "--cordon")
 	wantCards(t, result, c.first, all("cannot-tell/fabric"))
 	wantFindings(t, result, "every-pair-fails", "cordon-refused")
-	if !strings.Contains(fmt.Sprint(result.Findings), "doctor --security-groups") {
-		t.Error("the findings lack the command that checks the security group")
+	if said := fmt.Sprint(result.Findings); !strings.Contains(said, "no answer within 500ms") || !strings.Contains(said, "doctor --security-groups") {
+		t.Error("the findings lack the time-out, or the command that checks the security group")
 	}
 }
 
 func (c *cluster) badCards(t *testing.T) {
 	c.Kubectl(t, "create", "clusterrolebinding", "cordon", "--clusterrole=fabricwire-verify-cordon", "--serviceaccount="+namespace+":"+account)
 	c.setFault(t, c.first, 1, "slow")
-	c.setFault(t, c.second, 2, "silent")
-	result := c.verify(t, 1, simulated, shortPairs, "--cordon")
+	c.setFault(t, c.second, 2, "erring")
+	result := c.verify(t, 1, simulated, "--cordon")
 	wantCards(t, result, c.first, "passed slow/slow passed passed")
 	wantCards(t, result, c.second, "passed passed failed/card passed")
 	wantFindings(t, result)
-	for node, want := range map[*lab.Node]struct{ card, reason string }{c.first: {c.card(1), "median is 83.9"}, c.second: {c.card(2), "no answer within 4s"}} {
+	for node, want := range map[*lab.Node]struct{ card, reason string }{c.first: {c.card(1), "median is 83.9"}, c.second: {c.card(2), `\x1b[31mcq_readerr`}} {
 		if got := cordon.Of(node.Object(t).Annotations); len(got.Devices) != 1 || !strings.Contains(got.Reason(want.card), want.reason) {
 			t.Errorf("%s has the cordons %+v, want %+v", node.Name, got, want)
 		}

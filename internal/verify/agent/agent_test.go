@@ -3,6 +3,7 @@ package agent
 import (
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -91,6 +92,22 @@ func TestANewConnectionEndsTheWorkOfABrokenOne(t *testing.T) {
 	testkit.Must(t, requests.Write(wire.Request{Key: key, ID: 1, Start: start("card", time.Hour)}), requests.Write(wire.Request{Key: key, ID: 2, Hello: true}))
 	if hello, done := <-replies, <-replies; hello.ID != 2 || done.Done == nil || done.Done.Failure == "" {
 		t.Errorf("got %+v and %+v", hello, done)
+	}
+}
+
+func TestAProgramsProcessorTimeIsReadBeforeItIsReaped(t *testing.T) {
+	cmd := exec.Command("sh", "-c", "sleep 0.01; exit 3")
+	testkit.Must(t, cmd.Start())
+	spent := awaitExit(cmd.Process.Pid)
+	if err := cmd.Wait(); spent.ran <= 0 || cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("it spent %+v and ended with %v", spent, err)
+	}
+	for spent, want := range map[processorTime]bool{
+		{}: false, {time.Millisecond, 100 * time.Millisecond}: false, {10 * time.Second, 10 * time.Second}: false, {time.Second, 19 * time.Second}: true,
+	} {
+		if spent.starved() != want {
+			t.Errorf("%+v: want starved to be %t", spent, want)
+		}
 	}
 }
 

@@ -28,7 +28,7 @@ const (
 // counters reads those of the card's active port. Outside the host's network sysfs has none,
 // but netlink gives the driver's own to any user.
 func (h *Host) counters(card device.Device) (tool.Counters, error) {
-	port, counters := activePort(card), tool.Counters{}
+	port, counters := activePort(card).Number, tool.Counters{}
 	for _, counter := range h.sysfs.Counters(card, tool.Counted) {
 		if counter.Port == port {
 			counters[counter.Name] = counter.Value

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -30,6 +31,7 @@ type end struct {
 	stop     context.CancelFunc
 	incoming chan wire.Relayed
 	send     func(wire.Relayed)
+	starved  atomic.Bool
 }
 
 func (e *end) run(ctx context.Context) wire.Done {
@@ -55,6 +57,7 @@ func (e *end) run(ctx context.Context) wire.Done {
 	if done.Failure != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		done.Failure = fmt.Sprintf("no answer within %s", e.Timeout)
 	}
+	done.Starved = e.starved.Load()
 	return done
 }
 
@@ -97,7 +100,7 @@ func (e *end) execute(ctx context.Context, card device.Device) (tool.Figures, er
 	if err != nil {
 		return tool.Figures{}, err
 	}
-	port := activePort(card)
+	port := activePort(card).Number
 	args, env := e.Command(tool.End{IBName: card.IBName, Port: port, GID: chooseGID(e.host.files, card, port), TCPPort: e.tcpPort, Serves: e.Serves})
 	var output clipped
 	cmd := exec.CommandContext(ctx, program, args...)
@@ -111,6 +114,7 @@ func (e *end) execute(ctx context.Context, card device.Device) (tool.Figures, er
 	}()
 	err = startNear(cmd, e.host.files, card)
 	if err == nil {
+		e.starved.Store(awaitExit(cmd.Process.Pid).starved())
 		err = cmd.Wait()
 	}
 	markExited()

@@ -55,6 +55,9 @@ func (h *Host) Inventory() *wire.Inventory {
 	indexes := api.Indexes(all)
 	for i, d := range all {
 		card := wire.Card{Name: d.Name, IBName: d.IBName, Type: d.Type, DeviceID: d.DeviceID, Index: indexes[d.Name], Granted: i < len(h.snapshot.Devices)}
+		if card.Granted {
+			card.LinkGbps = activePort(d).RateGbps
+		}
 		for _, step := range tool.Steps(d.Type) {
 			if _, err := findProgram(step.Program()); err != nil && card.Granted && !slices.Contains(card.Lacks, step.Program()) {
 				card.Lacks = append(card.Lacks, step.Program())
@@ -73,6 +76,9 @@ func findProgram(name string) (string, error) {
 }
 
 // activePort returns the first port that can carry traffic, or else the first.
-func activePort(d device.Device) int {
-	return d.Ports[max(0, slices.IndexFunc(d.Ports, device.Port.Active))].Number
+func activePort(d device.Device) device.Port {
+	if len(d.Ports) == 0 {
+		return device.Port{Number: 1}
+	}
+	return d.Ports[max(0, slices.IndexFunc(d.Ports, device.Port.Active))]
 }

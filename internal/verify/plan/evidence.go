@@ -31,13 +31,15 @@ type evidence struct {
 	crossing map[int]bool
 	// friends has, for each node, the others with which one of its cards has passed.
 	friends map[int][]int
+	// split has the fabrics in which sound nodes are known not to reach each other. Only Judge finds them.
+	split map[int]bool
 }
 
 func (p *Planner) weigh() *evidence {
 	e := &evidence{Planner: p, medians: p.medians(), reach: make([]Reach, len(p.cards)), crossing: map[int]bool{}, friends: map[int][]int{}}
 	for _, r := range p.results {
 		a, b := p.cards[r.A], p.cards[r.B]
-		if r.Failure == "" && a.Rail != b.Rail {
+		if r.Failure == "" && a.Rail != b.Rail && a.Rails == b.Rails {
 			e.crossing[a.Fabric] = true
 		}
 		if !e.passed(r) {
@@ -92,10 +94,37 @@ func (e *evidence) passed(r Result) bool {
 	return r.Failure == "" && r.Gbps >= max(e.minGbps, SlowShare*e.median(r.Pair))
 }
 
-// counts reports whether a result speaks against its cards. A failure between rails does not, on a fabric that may forbid that.
+// counts reports whether a result speaks against its cards. A failure does not if the network may rightly have
+// stopped it: between rails on a fabric that may forbid that, or between strangers on one that is split.
 func (e *evidence) counts(r Result) bool {
 	a, b := e.cards[r.A], e.cards[r.B]
-	return !e.passed(r) && (a.Rail == b.Rail || a.AnyRail || e.crossing[a.Fabric])
+	switch {
+	case e.passed(r), r.Starved:
+		return false
+	case r.Failure == "":
+		return true
+	case e.split[a.Fabric] && e.strangers(r.Pair):
+		return false
+	}
+	return a.Rail == b.Rail && a.Rails == b.Rails || a.AnyRail || e.crossing[a.Fabric]
+}
+
+// strangers reports whether a pair is on two nodes between which nothing has passed.
+func (e *evidence) strangers(pair Pair) bool {
+	a, b := e.cards[pair.A].Node, e.cards[pair.B].Node
+	return a != b && !slices.Contains(e.friends[a], b)
+}
+
+// convicted reports whether another round could tell no more of a card: it has been silent with two good
+// cards, on nodes that its own node reaches.
+func (e *evidence) convicted(card int) bool {
+	witnesses := 0
+	for _, i := range e.history[card] {
+		if r := e.results[i]; r.Failure != "" && e.counts(r) && e.reach[r.Other(card)] == OtherNode && !e.strangers(r.Pair) {
+			witnesses++
+		}
+	}
+	return witnesses >= 2
 }
 
 // unexplained reports whether no data moved between two cards that have each passed otherwise.

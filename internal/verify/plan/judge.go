@@ -44,7 +44,16 @@ type Judgement struct {
 func (p *Planner) Judge() Judgement {
 	e := p.weigh()
 	j := Judgement{Cards: make([]Verdict, len(p.cards))}
-	for _, f := range p.fabrics {
+	e.judgeCards(&j)
+	// Where groups of nodes do not reach each other, a sound node may have met only those of another group.
+	if e.split = e.judgePaths(&j); len(e.split) > 0 {
+		e.judgeCards(&j)
+	}
+	return j
+}
+
+func (e *evidence) judgeCards(j *Judgement) {
+	for _, f := range e.fabrics {
 		reached := false
 		for _, card := range f.cards {
 			j.Cards[card] = e.judge(card, f.goal)
@@ -59,8 +68,6 @@ func (p *Planner) Judge() Judgement {
 			}
 		}
 	}
-	e.judgePaths(&j)
-	return j
 }
 
 func (e *evidence) judge(card int, goal Reach) Verdict {
@@ -113,7 +120,9 @@ func (j *Judgement) excuse(card int) {
 	}
 }
 
-func (e *evidence) judgePaths(j *Judgement) {
+// judgePaths returns the fabrics that are split.
+func (e *evidence) judgePaths(j *Judgement) (split map[int]bool) {
+	split = map[int]bool{}
 	var failed []*Result
 	byCards, byNodes := map[Pair]int{}, map[Pair]int{}
 	nodesOf := func(r *Result) Pair {
@@ -134,12 +143,15 @@ func (e *evidence) judgePaths(j *Judgement) {
 		}
 	}
 	for _, r := range failed {
-		nodes := nodesOf(r)
-		strangers := nodes.A != nodes.B && !slices.Contains(e.friends[nodes.A], nodes.B)
-		if byCards[r.Pair] > 1 || strangers && byNodes[nodes] > 1 {
+		strangers := e.strangers(r.Pair)
+		if strangers {
+			split[e.cards[r.A].Fabric] = true
+		}
+		if byCards[r.Pair] > 1 || strangers && byNodes[nodesOf(r)] > 1 {
 			j.Broken = append(j.Broken, r)
 		} else {
 			j.Glitches = append(j.Glitches, r)
 		}
 	}
+	return split
 }

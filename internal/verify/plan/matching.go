@@ -55,7 +55,7 @@ func newMatching(e *evidence, f *fabric) *matching {
 		if e.reach[card] > Nothing {
 			m.good.add(card, c.Rail)
 		}
-		if e.reach[card] < f.goal {
+		if e.reach[card] < f.goal && !e.convicted(card) {
 			m.suspects.add(card, c.Rail)
 		}
 	}
@@ -94,6 +94,9 @@ func (m *matching) partner(card int) (int, bool) {
 		}); found {
 			return other, true
 		}
+	}
+	if other, found := m.behind(m.good.onRail[c.Rail], card); found {
+		return other, true
 	}
 	for _, q := range []*queue{m.good.onRail[c.Rail], &m.good.all} {
 		for _, limit := range []int{1, mostUses} {
@@ -139,6 +142,24 @@ func (m *matching) onNodeOf(node, card int, suits func(int) bool) (int, bool) {
 		return 0, false
 	}
 	return m.onNode[node][i], true
+}
+
+// behind takes the nearest card of an earlier node, unless the suspect has already looked that way. Otherwise the
+// last node of a group that reaches no other would meet only strangers.
+func (m *matching) behind(q *queue, card int) (int, bool) {
+	if q == nil {
+		return 0, false
+	}
+	node := m.cards[card].Node
+	earlier := sort.Search(len(q.cards), func(i int) bool { return m.cards[q.cards[i]].Node >= node })
+	if earlier == 0 {
+		return 0, false
+	}
+	other := q.cards[earlier-1]
+	return other, m.uses[other] == 0 && !slices.ContainsFunc(m.history[card], func(i int32) bool {
+		met := m.cards[m.results[i].Other(card)].Node
+		return m.cards[other].Node <= met && met < node
+	})
 }
 
 // elsewhere takes a card of another node that is in fewer than limit pairs. The second round looks

@@ -23,7 +23,8 @@ type Card struct {
 	Node int
 	// Fabric is the same for cards that should reach each other.
 	Fabric int
-	Rail   int
+	// Rail is its place among the node's Rails cards. On a node that has lost one, the later cards have moved up.
+	Rail, Rails int
 	// Model is the same for cards that should be equally fast.
 	Model int
 	// AnyRail is true if the fabric is sure to carry traffic between rails. Some rightly forbid it.
@@ -42,6 +43,8 @@ type Result struct {
 	// Failure is empty if the data arrived.
 	Failure      string
 	Gbps, Micros float64
+	// Starved is true if a program got too little processor time for a poor result to mean anything.
+	Starved bool
 }
 
 // Planner hands out rounds and collects their results.

@@ -197,6 +197,51 @@ func TestFaultsOfTheNetworkBlameNoCard(t *testing.T) {
 	}
 }
 
+func TestGroupsThatDoNotReachEachOtherHaveNoBadCard(t *testing.T) {
+	check := func(rails int, groups []int) {
+		t.Helper()
+		w := newWorld(len(groups), rails, 1)
+		w.blocked = func(a, b Card) bool { return groups[a.Node] != groups[b.Node] }
+		if j, _ := w.verify(); strings.ContainsAny(w.picture(j), "Xs") {
+			t.Fatalf("sound nodes in the groups %v are judged %q", groups, w.picture(j))
+		}
+	}
+	for _, rails := range []int{1, 2, 8} {
+		for first := 3; first < 12; first++ {
+			for second := 3; second < 12; second++ {
+				check(rails, append(make([]int, first), slices.Repeat([]int{1}, second)...))
+			}
+		}
+		// Nodes that are named after their addresses come in any order.
+		for seed := range uint64(100) {
+			groups := slices.Repeat([]int{0, 1}, 32)
+			rand.New(rand.NewPCG(seed, 0)).Shuffle(len(groups), func(i, j int) { groups[i], groups[j] = groups[j], groups[i] })
+			check(rails, groups)
+		}
+	}
+}
+
+func TestCardsThatHaveMovedUpAreNotBlamedWhereRailsAreSeparate(t *testing.T) {
+	w := worldOf("... ... ... ... ... ...")
+	w.cards, w.speed = w.cards[:len(w.cards)-1], w.speed[:len(w.cards)-1]
+	w.forbidCrossing()
+	for i := range w.cards {
+		w.cards[i].Rails = 3 - w.cards[i].Node/5
+	}
+	// The last node lacks its first card.
+	w.blocked = func(a, b Card) bool { return a.Rail-a.Rails != b.Rail-b.Rails }
+	if j, _ := w.verify(); w.picture(j) != "... ... ... ... ... ??" {
+		t.Errorf("they are judged %q", w.picture(j))
+	}
+}
+
+func TestASilentCardIsNotTriedOnceItIsCertain(t *testing.T) {
+	w := worldOf("X. ..")
+	if j, rounds := w.verify(); w.picture(j) != "X. .." || len(rounds) != 2 {
+		t.Errorf("they are judged %q in %d rounds", w.picture(j), len(rounds))
+	}
+}
+
 func TestOneFailureBlamesNobody(t *testing.T) {
 	w := worldOf(".. .. .. ..")
 	p := New(w.cards, 0)

@@ -35,6 +35,8 @@ const (
 	CausePath Cause = "path"
 	// CauseCheck is for failures in a container in which fabricwire check finds an error.
 	CauseCheck Cause = "check"
+	// CauseBusy is for failures of programs that other work kept from the processors.
+	CauseBusy Cause = "busy"
 )
 
 // The causes for which something is not tested.

@@ -2,6 +2,7 @@
 package verifytest
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -23,6 +24,12 @@ type Pod struct {
 	// Gbps is the speed of each card, or 0 for a silent one.
 	Gbps     []float64
 	Findings []finding.Finding
+	// LinkGbps has the rates of the rails' links, where they matter. Absent rails are on the node, but not in the pod.
+	LinkGbps map[int]float64
+	Absent   map[int]bool
+	// Failure is what a silent card gives, if not "no answer".
+	Failure string
+	Starved bool
 }
 
 // Serve answers one connection. The two ends of a run tell each other their speed, and report the lower.
@@ -36,7 +43,9 @@ func (p *Pod) Serve(in io.Reader, out io.Writer) error {
 		case request.Describe:
 			reply.Inventory = &wire.Inventory{CPUs: 192, Findings: p.Findings}
 			for rail := range p.Gbps {
-				reply.Inventory.Cards = append(reply.Inventory.Cards, wire.Card{Name: CardName(rail), Type: device.EFA, Index: rail, Granted: true})
+				reply.Inventory.Cards = append(reply.Inventory.Cards, wire.Card{
+					Name: CardName(rail), Type: device.EFA, Index: rail, Granted: !p.Absent[rail], LinkGbps: p.LinkGbps[rail],
+				})
 			}
 		case request.Start != nil:
 			rail, _ := strconv.Atoi(strings.TrimPrefix(request.Start.Card, prefix))
@@ -45,8 +54,9 @@ func (p *Pod) Serve(in io.Reader, out io.Writer) error {
 			other, _ := strconv.ParseFloat(string(request.Data), 64)
 			reply.Done = &wire.Done{Figures: tool.Figures{Gbps: min(speeds[request.ID], other), Micros: 15}}
 			if reply.Done.Gbps == 0 {
-				reply.Done = &wire.Done{Failure: "no answer"}
+				reply.Done = &wire.Done{Failure: cmp.Or(p.Failure, "no answer")}
 			}
+			reply.Done.Starved = p.Starved
 		default:
 			return
 		}

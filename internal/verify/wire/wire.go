@@ -74,6 +74,8 @@ type Done struct {
 	Failure string `json:"failure,omitempty"`
 	// Uncounted is true if the card has no counter that could show the traffic.
 	Uncounted bool `json:"uncounted,omitempty"`
+	// Starved is true if the program spent most of its time waiting for a processor.
+	Starved bool `json:"starved,omitempty"`
 }
 
 // Inventory is what a pod has.
@@ -91,6 +93,7 @@ type Card struct {
 	IBName   string      `json:"ibName"`
 	Type     device.Type `json:"type"`
 	DeviceID string      `json:"deviceID,omitempty"`
+	LinkGbps float64     `json:"linkGbps,omitempty"`
 	// Index numbers the node's cards of one type.
 	Index   int  `json:"index"`
 	Granted bool `json:"granted,omitempty"`
