@@ -32,7 +32,14 @@ type input struct {
 }
 
 func (in input) hasManifest() bool {
-	return in.file != nil && slices.ContainsFunc(in.file.Documents, func(d *source.Document) bool { return d.Root != nil && len(d.Root.Children) > 0 })
+	return in.file != nil && slices.ContainsFunc(in.file.Documents, func(d *source.Document) bool {
+		return d.Root != nil && len(d.Root.Children) > 0 && !isEmptyList(d.Root)
+	})
+}
+
+// isEmptyList reports whether root is what kubectl get prints where it finds nothing.
+func isEmptyList(root *source.Node) bool {
+	return strings.HasSuffix(root.Text("kind"), "List") && root.Get("items") != nil && len(root.Items("items")) == 0
 }
 
 // readPath reads a file, a directory's files or standard input. It adds errEmpty if that gives nothing to check.

@@ -91,6 +91,27 @@ func TestWhatTemplateWritesIsClean(t *testing.T) {
 	}
 }
 
+func TestTheExamplesAreClean(t *testing.T) {
+	for _, f := range lint.Paths([]string{"../../../deploy/examples"}, nil) {
+		if f.Severity != finding.Info {
+			t.Errorf("%+v", f)
+		}
+	}
+}
+
+func TestAListOfNothingIsEmptyInput(t *testing.T) {
+	for text, want := range map[string]int{
+		"{apiVersion: v1, kind: List, items: []}":                            1,
+		`{"apiVersion": "v1", "kind": "PodList", "items": null}`:             1,
+		"{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod}]}": 0,
+		"{apiVersion: example.com/v1, kind: AllowList}":                      0,
+	} {
+		if got := lintText([]byte(text)); len(got) != want || want == 1 && got[0].Code != "empty-input" {
+			t.Errorf("%s: %+v", text, got)
+		}
+	}
+}
+
 func FuzzLint(f *testing.F) {
 	for _, data := range samples(f) {
 		f.Add(data)

@@ -72,8 +72,8 @@ func isMonitor(pod *workload.Pod) bool {
 
 // checkLimits returns the fabrics for which a container has limits. Its pod has claims for those in claimed.
 func (l *linter) checkLimits(pod *workload.Pod, c workload.Container, claimed workload.Fabric) (fabrics workload.Fabric) {
-	for _, name := range append(c.RDMAResources(), workload.EFAResource) {
-		asked, fabric := c.Asks(name), workload.FabricOf(name)
+	for _, name := range append(c.OtherCardResources(), workload.EFAResource) {
+		asked, fabric := c.Asks(name), workload.FabricOfResource(name)
 		if asked == nil {
 			continue
 		}

@@ -17,7 +17,7 @@ func (c *conversion) removeHostPaths(pod *workload.Pod, holders map[*source.Node
 		if !workload.IsVerbsPath(workload.HostPath(volume)) {
 			continue
 		}
-		if len(holders) == 0 && slices.ContainsFunc(pod.Containers, func(c workload.Container) bool { return c.RDMAResources() != nil }) {
+		if len(holders) == 0 && slices.ContainsFunc(pod.Containers, func(c workload.Container) bool { return c.OtherCardResources() != nil }) {
 			c.leave(volume.Line, "remove it once fabricwire serves the pod's limit", "the hostPath /dev/infiniband of %s", pod.Owner)
 			return
 		}

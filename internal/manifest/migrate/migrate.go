@@ -68,7 +68,7 @@ func (m *migration) document(doc *source.Document) {
 	c := &conversion{migration: m, edit: doc.Edit(), templates: map[templateKey]string{}}
 	pods := slices.DeleteFunc(workload.Pods(doc.Root), func(pod *workload.Pod) bool { return pod.Form == workload.Custom })
 	for _, pod := range pods {
-		m.noteRDMA(pod)
+		m.noteOtherCards(pod)
 		c.pod(pod)
 	}
 	m.noteMentions(doc.Root, pods)
@@ -96,12 +96,12 @@ func (m *migration) leave(line int, fix, format string, args ...any) {
 	})
 }
 
-// noteRDMA reports the limits for other cards. One unit is a card under some device plugins, and all cards under others.
-func (m *migration) noteRDMA(pod *workload.Pod) {
+// noteOtherCards reports the limits for other cards. One unit is a card under some device plugins, and all cards under others.
+func (m *migration) noteOtherCards(pod *workload.Pod) {
 	for _, container := range pod.Containers {
-		for _, name := range container.RDMAResources() {
+		for _, name := range container.OtherCardResources() {
 			m.leave(container.Resource(name)[0].Line,
-				"nothing, if the chart's deviceClasses.rdma.extendedResourceName is that name; or write a claim with `fabricwire template`",
+				"nothing, if a pool or class of the chart has that extendedResourceName (docs/pools.md); or write a claim with `fabricwire template`",
 				"%s in %s: the manifest does not say how many cards one unit of it is", workload.Short(name), container)
 		}
 	}
@@ -127,12 +127,15 @@ func (m *migration) noteMentions(root *source.Node, pods []*workload.Pod) {
 // renderFirst is the fix for a part of a manifest. A base that is converted alone gets its limit back from the patch.
 const renderFirst = "run migrate on the rendered manifest, such as the output of `kubectl kustomize`, and leave its sources as they are"
 
+// wholeFileCodes are those of notes that say the same of every pod.
+var wholeFileCodes = []string{"autoscaler", "variable-count", "check-operator", "check-scheduler", "accelerator-claim", "large-count", "kustomize-names"}
+
 // finalNotes orders the notes, and says once what holds for the whole file or what aliases repeat.
 func (m *migration) finalNotes() []finding.Finding {
 	slices.SortStableFunc(m.notes, func(a, b finding.Finding) int { return cmp.Compare(a.Line, b.Line) })
 	seen := map[finding.Finding]bool{}
 	return slices.DeleteFunc(m.notes, func(note finding.Finding) bool {
-		if slices.Contains([]string{"autoscaler", "variable-count", "check-operator", "accelerator-claim", "large-count", "kustomize-names"}, note.Code) {
+		if slices.Contains(wholeFileCodes, note.Code) {
 			note.Line = 0
 		}
 		repeated := seen[note]

@@ -1,9 +1,12 @@
 package migrate
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
@@ -16,6 +19,7 @@ const (
 	kubeRay         = "ray.io"
 	kubeflowTrainer = "trainer.kubeflow.org"
 	knative         = "serving.knative.dev"
+	volcano         = "batch.volcano.sh"
 )
 
 // keepAcceleratorCount tells an operator that reads the number of accelerators from a container's limits what that
@@ -50,6 +54,18 @@ func (c *conversion) setRayGPUs(group *source.Node, kind align.Kind, count int) 
 		c.edit.Add(params, gpus)
 	}
 	return nil
+}
+
+// noteScheduler warns of a scheduler other than Kubernetes' own. Every scheduler counts limits, but not all allocate claims.
+func (c *conversion) noteScheduler(pod *workload.Pod, line int) {
+	name := cmp.Or(pod.Spec.Text("schedulerName"), pod.Owner.Node.Text("spec", "schedulerName"))
+	if pod.Owner.Group() == volcano {
+		name = cmp.Or(name, "volcano")
+	}
+	if name != "" && name != corev1.DefaultSchedulerName {
+		c.note("check-scheduler", finding.Warning, line, "check that its release has DRA, and that this is turned on; or keep the limit",
+			"the scheduler %q must allocate the claim, or the pod never starts", workload.Short(name))
+	}
 }
 
 func (c *conversion) noteOperator(owner workload.Object, line int) {

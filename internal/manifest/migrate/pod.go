@@ -190,4 +190,5 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 			"a namePrefix or nameSuffix renames the claim template but not the pod's reference to it, and a patch that sets the limit brings it back")
 	}
 	c.noteOperator(pod.Owner, line)
+	c.noteScheduler(pod, line)
 }

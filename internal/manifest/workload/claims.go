@@ -25,7 +25,7 @@ const (
 var (
 	efaWord  = regexp.MustCompile(`(?:^|[^a-z])efas?(?:$|[^a-z])`)
 	rdmaWord = regexp.MustCompile(`(?:^|[^a-z])(?:rdma|infiniband|roce)(?:$|[^a-z])`)
-	// These tell only in the name of a class that is known to be fabricwire's.
+	// These tell only in the name of a resource, or of a class that is known to be fabricwire's.
 	verbsWord  = regexp.MustCompile(`(?:^|[^a-z])(?:ib|iwarp|umad)(?:$|[^a-z])`)
 	chartClass = regexp.MustCompile(`(?:efa|rdma|umad|neuron)\.fabricwire\.io`)
 )
@@ -39,6 +39,18 @@ func FabricOf(name string) Fabric {
 		return RDMA
 	}
 	return 0
+}
+
+// FabricOfResource tells what an extended resource is for. A pool's may have any name, so this too goes by words.
+func FabricOfResource(name string) Fabric {
+	_, short, extended := strings.Cut(name, "/")
+	switch {
+	case !extended:
+		return 0
+	case FabricOf(name) == 0 && verbsWord.MatchString(short):
+		return RDMA
+	}
+	return FabricOf(name)
 }
 
 // A Class is what is known of a DeviceClass. It is zero for another driver's.

@@ -47,13 +47,16 @@ func (c Container) Asks(name string) *source.Node {
 	return nil
 }
 
-// RDMAResources returns the names under which c asks for cards other than EFAs. Each cluster chooses its own.
-func (c Container) RDMAResources() []string {
+// OtherCardResources returns the names, other than EFAResource, under which c asks for cards. Each cluster chooses its own.
+func (c Container) OtherCardResources() []string {
 	var names []string
 	seen := map[string]bool{}
 	for _, list := range []string{"limits", "requests"} {
 		for _, n := range c.Fields("resources", list) {
-			if count, err := ParseCount(n); strings.Contains(n.Key, "/") && rdmaWord.MatchString(n.Key) && !seen[n.Key] && (err != nil || !count.IsZero()) {
+			if n.Key == EFAResource || FabricOfResource(n.Key) == 0 || seen[n.Key] {
+				continue
+			}
+			if count, err := ParseCount(n); err != nil || !count.IsZero() {
 				names, seen[n.Key] = append(names, n.Key), true
 			}
 		}

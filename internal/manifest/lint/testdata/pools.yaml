@@ -66,3 +66,22 @@ spec:
     image: i
     resources: {claims: [{name: a}]}
     securityContext: {privileged: true}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: limits-of-pools}
+spec:
+  hostIPC: true
+  containers:
+  - name: efas # want warning missing-hugepages
+    image: i
+    resources: {limits: {example.com/fast-efa: 4}}
+    env: [{name: FI_PROVIDER, value: tcp}] # want error harmful-env
+  - name: infiniband
+    image: i
+    resources: {limits: {example.com/sriov_ib: 1}}
+    securityContext: {privileged: true} # want warning needless-privilege
+  - name: no-cards
+    image: i
+    resources: {limits: {ib.example.com/licence: 1, example.com/default-library: 1}}
+    securityContext: {privileged: true}
