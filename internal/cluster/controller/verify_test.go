@@ -178,6 +178,23 @@ func TestFailedNodeStaysClosedAcrossLeadersUntilItPasses(t *testing.T) {
 	})
 }
 
+func TestNodeThatFailedAgainstAPeerDoesNotPassAgainstItself(t *testing.T) {
+	withGate(t, func(f *fleet, v *tester) {
+		v.locked(func() { v.faults["node-0"] = cutOff })
+		f.open("old", nil)
+		f.join(1)
+		f.wantCondition(3*testTime/2, "node-0", readiness.VerifyFailed, "failed against old")
+		f.hold("research", "old")
+		v.locked(func() { clear(v.faults) })
+		f.wantCondition(time.Hour, "node-0", readiness.VerifyFailed, "nothing arrives; its next test waits for an open node")
+		f.restart()
+		f.wantTainted(time.Hour, 1)
+		testkit.Must(f, f.client.ResourceV1().ResourceClaims("research").Delete(f.Context(), "old", metav1.DeleteOptions{}))
+		f.wantTainted(2*time.Minute, 0)
+		v.want(0, "node-0/old", "node-0/old")
+	})
+}
+
 func TestBrokenPeerIsLeftOut(t *testing.T) {
 	withGate(t, func(f *fleet, v *tester) {
 		v.locked(func() { v.faults["old"] = cutOff })

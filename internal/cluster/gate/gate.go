@@ -72,6 +72,8 @@ type candidate struct {
 	failures     int
 	// tried are the peers that it has had.
 	tried map[string]bool
+	// needsPeer is true once it has failed against a peer. A node that is cut off may still pass against itself.
+	needsPeer bool
 	// stop ends its test, and is nil if none runs.
 	stop context.CancelFunc
 	// progress stands in the condition until there is an outcome.
@@ -133,7 +135,11 @@ func (g *Gate) candidateFor(node readiness.NodeSummary, v readiness.Verdict) *ca
 	c := &candidate{name: node.Name, identity: id, arrived: time.Now(), tried: map[string]bool{}, progress: "it waits for its test with real traffic"}
 	// What the last leader found stays in the condition until there is something newer.
 	if holdup, found := node.Holdup(); found && earlier == nil && holdup.Reason != readiness.Verifying {
-		c.Holdup, c.failures = holdup, 1
+		c.Holdup, c.failures, c.needsPeer = holdup, 1, failedAgainstPeer(holdup)
+	}
+	// A cordon takes a bad card away, but does not mend a node of which none passed.
+	if earlier != nil && earlier.uid == id.uid && !earlier.carried {
+		c.needsPeer = earlier.needsPeer
 	}
 	g.nodes[node.Name] = c
 	g.nudge()

@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -125,6 +126,14 @@ func failureOf(node side, against, advice string) readiness.Holdup {
 		return holdup(readiness.VerifyNotRun, "its test with real traffic could not be run: "+why, "")
 	}
 	return readiness.Holdup{}
+}
+
+var trafficFailed = regexp.MustCompile(`(?:failed|no traffic passed) against ([\w.-]+)`)
+
+// failedAgainstPeer reads the words of failureOf, since the condition is all that the next leader has.
+func failedAgainstPeer(h readiness.Holdup) bool {
+	m := trafficFailed.FindStringSubmatch(h.Cause)
+	return m != nil && m[1] != "itself" && h.Reason != readiness.VerifyImageBroken
 }
 
 // fleetWide stops blaming a node once others have failed alike.

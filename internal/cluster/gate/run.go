@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/fabricwire/fabricwire/internal/cluster/readiness"
 )
 
 const (
@@ -78,6 +80,10 @@ func (g *Gate) start(ctx context.Context, due []*candidate, tests *sync.WaitGrou
 		if wait {
 			continue
 		}
+		if peer == "" && c.needsPeer {
+			g.awaitPeer(c)
+			continue
+		}
 		testCtx, stop := context.WithCancel(ctx)
 		c.stop, c.progress = stop, "it is being tested with real traffic against "+cmp.Or(peer, "itself")
 		g.running++
@@ -91,6 +97,14 @@ func (g *Gate) start(ctx context.Context, due []*candidate, tests *sync.WaitGrou
 			g.test(testCtx, c, peer)
 		})
 	}
+}
+
+// awaitPeer puts off a test that would prove nothing, and says so in the condition.
+func (g *Gate) awaitPeer(c *candidate) {
+	const remark = "; its next test waits for an open node of its kind to be idle"
+	c.due = time.Now().Add(firstRetry)
+	c.Reason, c.Cause = cmp.Or(c.Reason, readiness.VerifyInconclusive), strings.TrimSuffix(cmp.Or(c.Cause, "traffic failed against its last peer"), remark)+remark
+	g.cluster.Changed(c.name)
 }
 
 func (g *Gate) test(ctx context.Context, c *candidate, peer string) {
@@ -116,6 +130,7 @@ func (g *Gate) test(ctx context.Context, c *candidate, peer string) {
 		logger.Info("The peer has failed, so others are taken for a while", "fault", result.peerFault)
 		g.shunned[peer] = time.Now().Add(shunFor)
 	}
+	c.needsPeer = c.needsPeer || result.peerFault == "" && failedAgainstPeer(result.Holdup)
 	g.record(c, result)
 }
 
