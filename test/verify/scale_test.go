@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -42,6 +44,7 @@ import (
 // BenchmarkCommand runs the real command on nodes of 32 cards, of which 5% are silent. No machine has room for the
 // kubelets, so the API server and the pods are a mock, which the command reaches over TLS and WebSockets as it would those.
 func BenchmarkCommand(b *testing.B) {
+	klog.SetLogger(logr.Discard()) // the mock would log each connection that the command closes
 	repository, err := lab.Repository()
 	testkit.Must(b, err)
 	program := filepath.Join(b.TempDir(), "fabricwire")

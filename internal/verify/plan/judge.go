@@ -10,7 +10,7 @@ const (
 	// Untested cards have no result.
 	Untested State = iota
 	Sound
-	// Bad and Slow cards have failed with two partners, of which one has done better otherwise.
+	// Bad and Slow cards have failed with two partners that have done better otherwise, or with one and with themselves.
 	Bad
 	Slow
 	// Doubtful cards have failed, but the fault may be their partners' or the path's.
@@ -72,8 +72,8 @@ func (e *evidence) judgeCards(j *Judgement) {
 
 func (e *evidence) judge(card int, goal Reach) Verdict {
 	v := Verdict{Reach: e.reach[card]}
-	var partners []int
-	outdone, moved := false, false
+	var witnesses []int
+	moved := false
 	for _, i := range e.history[card] {
 		r := &e.results[i]
 		if r.Failure == "" && (v.Best == nil || e.better(r, v.Best)) {
@@ -83,15 +83,15 @@ func (e *evidence) judge(card int, goal Reach) Verdict {
 			continue
 		}
 		v.Against, moved = append(v.Against, r), moved || r.Failure == ""
-		if other := r.Other(card); e.counts(*r) && !slices.Contains(partners, other) {
-			partners, outdone = append(partners, other), outdone || e.reach[other] > v.Reach
+		if other := r.Other(card); e.counts(*r) && (other == card || e.reach[other] > v.Reach) && !slices.Contains(witnesses, other) {
+			witnesses = append(witnesses, other)
 		}
 	}
 	switch {
 	case len(e.history[card]) == 0:
 	case len(v.Against) == 0:
 		v.State = Sound
-	case len(partners) < 2 || !outdone:
+	case len(witnesses) < 2:
 		v.State = Doubtful
 	case moved:
 		v.State = Slow

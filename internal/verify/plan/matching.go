@@ -84,7 +84,7 @@ func (m *matching) pairs() (pairs []Pair) {
 	return pairs
 }
 
-// partner returns the card that would tell most about a suspect, among those that it has not yet met.
+// partner returns the card that would tell most about a suspect.
 func (m *matching) partner(card int) (int, bool) {
 	c := m.cards[card]
 	// Between nodes that are known to reach each other, a failure can only be the card's.
@@ -112,6 +112,13 @@ func (m *matching) partner(card int) (int, bool) {
 	}
 	if len(m.history[card]) == 0 {
 		if other, found := m.elsewhere(&m.suspects.all, card, 1); found {
+			return other, true
+		}
+	}
+	// Speeds on its own node would say nothing of a slow pair, which may have been chance.
+	for _, i := range m.history[card] {
+		r := m.results[i]
+		if other := r.Other(card); r.Failure == "" && m.reach[other] == OtherNode && m.span(r.Pair) == OtherNode && !m.withdrawn[m.cards[other].Node] {
 			return other, true
 		}
 	}

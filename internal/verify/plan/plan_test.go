@@ -263,6 +263,26 @@ func TestOneFailureBlamesNobody(t *testing.T) {
 	}
 }
 
+func TestABadPartnerIsNoWitness(t *testing.T) {
+	// The first card meets the silent one, and is then slow by chance with the only other, once or every time.
+	for lastSlow, want := range map[int]string{2: ".. X.", 3: "?. X."} {
+		w := worldOf(".. X.")
+		p := New(w.cards, 0)
+		for pairs := p.Next(); pairs != nil; pairs = p.Next() {
+			for _, pair := range pairs {
+				r := w.try(pair)
+				if (pair.A == 0 || pair.B == 0) && p.Rounds() <= lastSlow {
+					r.Gbps /= 2
+				}
+				p.Record(r)
+			}
+		}
+		if got := w.picture(p.Judge()); got != want {
+			t.Errorf("they are judged %q, want %q", got, want)
+		}
+	}
+}
+
 func TestOneLuckyPairMakesNobodySlow(t *testing.T) {
 	w := worldOf(".. ..")
 	p := New(w.cards, 0)
