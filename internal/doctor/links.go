@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/node/health"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
@@ -78,9 +79,9 @@ func virtualFix(d device.Device, port device.Port) string {
 	return fmt.Sprintf("Run `%s state auto`, and check that the subnet manager has virtualization enabled.", set)
 }
 
-func degradedLinks(fsys fs.FS, s device.Snapshot) []finding.Finding {
+func degradedLinks(fsys fs.FS, s device.Snapshot, pools selection.Pools) []finding.Finding {
 	var findings []finding.Finding
-	reasons := health.FindDegraded(fsys, s.Devices)
+	reasons := health.FindDegraded(fsys, s.Devices, pools)
 	for _, d := range s.Devices {
 		if reason := reasons[d.Name]; reason != "" {
 			findings = append(findings, Degraded(d, reason))

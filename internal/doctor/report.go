@@ -53,7 +53,7 @@ func Node(fsys fs.FS, setup Setup, layers []Layer) (Report, error) {
 	if slices.Contains(layers, hardwareLayer) {
 		want := Expectation{Devices: setup.Expect, InstanceType: instancetype.Of(fsys)}
 		alive := health.SkipDead(device.FromFS(fsys), s)
-		report.Add(hardwareLayer, slices.Concat(Hardware(alive, want), degradedLinks(fsys, alive), neuronFaults(s, setup.Neuron)))
+		report.Add(hardwareLayer, slices.Concat(Hardware(alive, want), degradedLinks(fsys, alive, setup.Pools), neuronFaults(s, setup.Neuron)))
 	}
 	if slices.Contains(layers, hostLayer) {
 		report.Add(hostLayer, setup.Views.explain(Host(fsys, s)))

@@ -34,8 +34,9 @@ type Setup struct {
 	// API is empty if it is not known. DevicePluginDir is empty for the usual one.
 	API             api.Mode `json:"api,omitempty"`
 	DevicePluginDir string   `json:"devicePluginDir,omitempty"`
-	// Cards says which cards are the driver's.
+	// Cards says which cards are the driver's, and Pools how it divides them.
 	Cards selection.Filter `json:"cards,omitzero"`
+	Pools selection.Pools  `json:"pools,omitempty"`
 	// Neuron is true if the driver serves Neuron devices.
 	Neuron bool `json:"neuron,omitempty"`
 	// Kubelet is what the kubelet has from other allocators, if it was asked and has any.

@@ -117,6 +117,7 @@ func (l *loop) run(ctx context.Context, config *Config) {
 		settled, now := false, time.Now()
 		if in.scans > 0 {
 			tracker.Earlier, tracker.Forgotten, tracker.Faults = in.earlier, in.forgotten, in.probed
+			tracker.Pools = in.plan.PoolsOn(in.labels)
 			states, settled = tracker.Observe(in.host, now)
 		}
 		state, after := nextState(in, states, current, now, config.ReturnDelay)

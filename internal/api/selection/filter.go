@@ -1,6 +1,8 @@
 package selection
 
 import (
+	"slices"
+
 	"github.com/spf13/pflag"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -27,6 +29,25 @@ func (f Filter) Apply(host *device.Host) { host.Exclude(f.rule) }
 func (f Filter) Excludes(d device.Device) bool {
 	reason, _ := f.rule(d)
 	return reason != ""
+}
+
+// Over returns base with the lists that f gives in place of its own.
+func (f Filter) Over(base Filter) Filter {
+	if !f.Include.IsZero() {
+		base.Include = f.Include
+	}
+	if !f.Exclude.IsZero() {
+		base.Exclude = f.Exclude
+	}
+	return base
+}
+
+// Pools are the choices of a node's named pools, in the order in which they take cards.
+type Pools []Filter
+
+// Index returns the place of the pool of a card that is up, or -1 if none takes it.
+func (p Pools) Index(d device.Device) int {
+	return slices.IndexFunc(p, func(f Filter) bool { return !f.Excludes(d) })
 }
 
 // rule is a [device.Rule].

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
@@ -78,6 +79,26 @@ func TestASlowCardIsWithheldOnlyOnRequest(t *testing.T) {
 	n.expect(12, "mlx5_2:link-degraded")
 }
 
+func TestRatesAreComparedWithinAPool(t *testing.T) {
+	n := newOnDisk(t, "infiniband", nil)
+	pool := func(include string) {
+		cards, err := selection.Parse(include)
+		testkit.Must(t, err)
+		n.Pools = selection.Pools{{Include: cards}}
+	}
+	testkit.Must(t, simulate.SetRate(n.dir, n.NICs[10], "200 Gb/sec (4X HDR)"), simulate.SetRate(n.dir, n.NICs[11], "200 Gb/sec (4X HDR)"))
+	n.expect(12, "mlx5_10:slow", "mlx5_11:slow")
+	for _, include := range []string{"ibName=mlx5_1[01]", "ibName=mlx5_?", "rateGbps=200"} {
+		pool(include)
+		n.expect(12)
+	}
+	// It drops out of the last pool.
+	testkit.Must(t, simulate.SetRate(n.dir, n.NICs[11], "25 Gb/sec (1X EDR)"))
+	n.expect(12, "mlx5_10:slow", "mlx5_11:slow")
+	pool("ibName=mlx5_1[01]")
+	n.expect(12, "mlx5_11:slow")
+}
+
 func TestLinkErrorsMustLast(t *testing.T) {
 	for _, c := range []struct {
 		machine, errors, sent string
@@ -131,7 +152,7 @@ func TestBeatsAndASingleLookFindRisingSymbolErrors(t *testing.T) {
 		}
 		n.expect(10, "mlx5_0:slow")
 		time.AfterFunc(lookTwice/2, func() { set(0, 1000) })
-		if found := FindDegraded(n.probe.host.FS(), s.Devices); len(found) != 1 || !strings.Contains(found[s.Devices[0].Name], "rising") {
+		if found := FindDegraded(n.probe.host.FS(), s.Devices, nil); len(found) != 1 || !strings.Contains(found[s.Devices[0].Name], "rising") {
 			t.Errorf("got %q", found)
 		}
 	})

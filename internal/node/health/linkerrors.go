@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/host/hostfs"
 	"github.com/fabricwire/fabricwire/internal/host/slow"
 )
@@ -119,8 +120,8 @@ func (p *Probe) sampleLinks(devices []device.Device) {
 
 // FindDegraded says why cards that are up are slow, by name, for a command that looks at a host once.
 // It takes a second longer if a card has ever counted an error.
-func FindDegraded(fsys fs.FS, devices []device.Device) map[string]string {
-	reasons := slowCards(devices)
+func FindDegraded(fsys fs.FS, devices []device.Device, pools selection.Pools) map[string]string {
+	reasons := slowCards(devices, pools)
 	var reads slow.Reads[string]
 	pending := map[string]*slow.Read[string]{}
 	for i := range devices {

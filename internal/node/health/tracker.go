@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/output/natural"
 )
 
@@ -64,6 +65,8 @@ type Tracker struct {
 	Faults map[string]Fault
 	// Forgotten are the cards that do not count as lost when they are gone.
 	Forgotten []string
+	// Pools say which cards are compared for their rates.
+	Pools selection.Pools
 	// WithholdDegraded makes a degraded card unhealthy.
 	WithholdDegraded bool
 
@@ -130,7 +133,7 @@ func byPlace(a, b State) int {
 
 // judge gives the undamped state of everything in the snapshot.
 func (t *Tracker) judge(host device.Snapshot) map[string]State {
-	seen, slow := map[string]State{}, slowCards(host.Devices)
+	seen, slow := map[string]State{}, slowCards(host.Devices, t.Pools)
 	for _, d := range host.Devices {
 		if r := t.records[d.Name]; !d.Spare || r != nil && r.beenUp {
 			seen[d.Name] = t.judgeCard(d, slow[d.Name])

@@ -74,6 +74,16 @@ func (p Plan) CardsOn(node labels.Set) selection.Filter {
 	return p.Cards
 }
 
+// PoolsOn returns the choices of the named pools that a node with these labels has.
+func (p Plan) PoolsOn(node labels.Set) (all selection.Pools) {
+	for _, pool := range p.Pools {
+		if !pool.IsDefault() && pool.appliesTo(node) {
+			all = append(all, pool.Cards)
+		}
+	}
+	return all
+}
+
 // PoolOf returns the first pool that takes the card on a node with these labels.
 //
 // A card that is broken or down hides attributes on which that may depend. It then stays in
