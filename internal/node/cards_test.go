@@ -9,8 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/node/health"
+	"github.com/fabricwire/fabricwire/internal/node/pools"
 	"github.com/fabricwire/fabricwire/internal/node/report"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
@@ -43,5 +46,33 @@ func TestADegradedCardIsReportedAndOnlyWithheldOnRequest(t *testing.T) {
 			testkit.Must(t, p.env.Ledger.With(t.Context(), func(l *grant.Ledger) error { return l.AdmitLimit(holds, time.Now()) }))
 			testkit.Eventually(t, "its holder to show", func() bool { return slices.Equal(p.env.State().Devices[i].Holds, holds) })
 		}
+	}
+}
+
+func TestACardThatIsDownStaysInItsPoolAcrossARestart(t *testing.T) {
+	machine, err := simulate.Lookup("infiniband")
+	dir, config := t.TempDir(), testConfig(t)
+	testkit.Must(t, err, machine.Write(dir))
+	storage := pools.Pool{Pool: api.Pool{Name: "storage", Shares: 1}}
+	storage.Cards.Include, err = selection.Parse("ibPKeys=0x8099")
+	testkit.Must(t, err)
+	config.Plan.Pools = slices.Concat([]pools.Pool{storage}, config.Plan.Pools)
+	memory, err := config.Memory()
+	testkit.Must(t, err)
+	for range 2 {
+		config.Host, err = device.Open(dir)
+		testkit.Must(t, err)
+		p := startPlugin(t, config)
+		testkit.Eventually(t, "the cards to be remembered", func() bool {
+			names, _ := memory.Names()
+			return len(names) == len(machine.NICs) && p.env.State().Settled
+		})
+		for _, d := range p.env.State().Devices {
+			if !d.Pool.IsDefault() {
+				t.Errorf("%s is in the pool %s", d.IBName, d.Pool.Name)
+			}
+		}
+		// A port that is down shows no partition keys.
+		testkit.Must(t, simulate.SetPortState(dir, machine.NICs[0], simulate.Down))
 	}
 }

@@ -73,6 +73,8 @@ type Device struct {
 	// NoClaims says why the card is kept from claims for the sake of limits, and NoLimits why it takes no new limit.
 	// Neither is a fault.
 	NoClaims, NoLimits string
+	// NoUnits says why the card's pool, which has AllCards, may lack some.
+	NoUnits string
 	// Claimed is set only for a card with NoClaims, and Holds only for one with NoLimits or in a pool with AllCards.
 	// So most holders come and go without a new State.
 	Claimed bool

@@ -164,6 +164,21 @@ func TestOneUnitIsAllOfAPoolsCardsOrNone(t *testing.T) {
 	awaitHealthy(t, cards, first)
 }
 
+func TestANodeWithFewerCardsThanItsLabelOffersNoUnit(t *testing.T) {
+	r := newRig(t, func(c *node.Config) { withPool(t, c, wholePool) })
+	client, units, _ := r.connectTo("rdma/ib")
+	expect := func(cards string) {
+		object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", Labels: map[string]string{api.ExpectedLabel: cards}}}
+		_, err := r.own.env.Client.CoreV1().Nodes().Update(t.Context(), object, metav1.UpdateOptions{})
+		testkit.Must(t, err)
+	}
+	expect("5")
+	awaitHealthy(t, units)
+	r.refuses(client, "all-cards", "has 4 of the 5 cards")
+	expect("4")
+	awaitHealthy(t, units, "all-cards", "all-cards::2", "all-cards::3")
+}
+
 func TestAPodOfTheSharedPluginCountsAsAUnitAndIsLeftAlone(t *testing.T) {
 	r := newRig(t, func(c *node.Config) {
 		withPool(t, c, wholePool)

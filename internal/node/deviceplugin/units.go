@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,13 +30,21 @@ func recordOf(devices []device.Device) map[string]string {
 	return map[string]string{cardsAnnotation: strings.Join(names, ",")}
 }
 
+// unitRefusal says why a card keeps its pool from offering a unit, or is nil.
+func unitRefusal(d node.Device) error {
+	if d.NoUnits != "" {
+		return errors.New(d.NoUnits)
+	}
+	return refusal(d)
+}
+
 // offerUnits lists the free units, which are healthy only if every card can be had: a job with a rail missing fails late, or runs slowly.
 // Any id that a pod holds takes the place of one.
 func offerUnits(devices []node.Device, shares int, held map[string]bool) (entries []*pluginapi.Device) {
 	if len(devices) == 0 {
 		return nil
 	}
-	whole := !slices.ContainsFunc(devices, func(d node.Device) bool { return refusal(d) != nil })
+	whole := !slices.ContainsFunc(devices, func(d node.Device) bool { return unitRefusal(d) != nil })
 	for share, free := 1, shares-len(held); share <= shares; share++ {
 		id := api.ID(api.Unit, share)
 		if _, isHeld := held[id]; !isHeld {
@@ -73,7 +82,7 @@ func resolveUnits(pool api.Pool, offered []node.Device, ids []string) (devices [
 		return nil, nil, fmt.Errorf("this node has no card in the pool %s", pool.Name)
 	}
 	for _, d := range offered {
-		if err := refusal(d); err != nil {
+		if err := unitRefusal(d); err != nil {
 			return nil, nil, fmt.Errorf("a unit is all %d cards of the pool %s, and %w", len(offered), pool.Name, err)
 		}
 		devices = append(devices, d.Device)
