@@ -33,6 +33,10 @@ func (a *apiFlags) register(flags *pflag.FlagSet) {
 	flags.Var(a.api, "api", "the kubelet APIs through which the node offers its devices: DRA for claims, the device plugin's for limits")
 	flags.StringVar(&a.pluginDir, "device-plugin-dir", rival.DevicePluginDir, "`directory` of the kubelet's device plugin socket, which ignores its root directory")
 	flags.Var(&a.resources, "resources", "the extended resource of each default pool: efa, rdma or neuron; the device plugin offers only these")
+	a.registerFile(flags)
+}
+
+func (a *apiFlags) registerFile(flags *pflag.FlagSet) {
 	flags.StringVar(&a.file, "config", "", "YAML `file` with the chart's values devices and pools, which choose cards by node label and put them into pools")
 }
 

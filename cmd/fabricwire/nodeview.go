@@ -59,20 +59,24 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 	if err != nil {
 		return nil, nil, setup, err
 	}
-	plan, _, err := v.offer.plan(pools.Defaults(v.offer.resources, 1, nil), v.filter)
+	plan, _, err := v.offer.plan(pools.Defaults(v.offer.resources, 1, nil), selection.Filter{})
 	if err != nil {
 		return nil, nil, setup, err
 	}
 	setup = v.setup
-	setup.InjectNRI, setup.Cards = v.inject.value == "nri", plan.Cards
+	setup.InjectNRI = v.inject.value == "nri"
+	choose := func(labels map[string]string) {
+		setup.Cards, setup.Pools = v.filter.Over(plan.CardsOn(labels)), plan.PoolsOn(labels)
+	}
+	choose(nil)
 	if captured != nil {
 		// The paths decided what was captured, so only the judgement can change.
 		setup = *captured
 		if flags.Changed("runtime") {
 			setup.Runtime = v.setup.Runtime
 		}
-		if flags.Changed("include") || flags.Changed("exclude") || flags.Changed("config") {
-			setup.Cards = plan.Cards
+		if setup.Cards = v.filter.Over(setup.Cards); flags.Changed("config") {
+			choose(nil)
 		}
 	} else if v.machine == "" {
 		if setup.DevicePluginDir = v.offer.pluginDir; flags.Changed("api") {
@@ -82,7 +86,7 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 		if setup.Views, err = capture.ViewsOf(root, setup.NRISocket); err != nil {
 			return nil, nil, setup, err
 		}
-		setup.Cards = servedCards(plan, setup)
+		choose(lastLabels(setup.KubeletDir, setup.Driver))
 		setup = doctor.AskKubelet(ctx, root, setup, plan.Published())
 		if v.listen != "" {
 			setup.Readiness = doctor.AskDriver(ctx, v.listen)
@@ -97,10 +101,10 @@ func (v *nodeView) open(ctx context.Context, flags *pflag.FlagSet) (root *nodefs
 	return root, node, setup, err
 }
 
-// servedCards follows the labels that the driver last saw on its Node.
-func servedCards(plan pools.Plan, setup doctor.Setup) selection.Filter {
-	config := node.Config{Plan: plan, KubeletDir: setup.KubeletDir, DriverName: setup.Driver}
-	return config.ServedCards()
+// lastLabels returns those that the driver last saw on its Node.
+func lastLabels(kubeletDir, driver string) map[string]string {
+	config := node.Config{KubeletDir: kubeletDir, DriverName: driver}
+	return config.LastLabels()
 }
 
 // borrowDirectories finds the directories that the driver's pod has at the node's

@@ -60,12 +60,12 @@ func (c *Config) storedCopy() *nodeCopy {
 	return &stored
 }
 
-// ServedCards returns the choice of cards for the labels that the plugin last saw on its Node.
-func (c *Config) ServedCards() selection.Filter {
+// LastLabels returns the labels that the plugin last saw on its Node.
+func (c *Config) LastLabels() map[string]string {
 	if stored := c.storedCopy(); stored != nil {
-		return c.Plan.CardsOn(stored.Labels)
+		return stored.Labels
 	}
-	return c.Plan.CardsOn(nil)
+	return nil
 }
 
 // nodeFollower feeds the loop the Node's labels and cordons, and what follows from them.
@@ -85,7 +85,7 @@ type nodeFollower struct {
 // has been read: it may have been cordoned while no plugin ran. Where that takes too long, the last process's copy
 // stands in, so that limits are served while the API server is away.
 func (p *Plugin) followNode(ctx context.Context) {
-	f := &nodeFollower{Plugin: p, logger: klog.FromContext(ctx), cards: p.env.ServedCards()}
+	f := &nodeFollower{Plugin: p, logger: klog.FromContext(ctx), cards: p.env.Plan.CardsOn(p.env.LastLabels())}
 	f.cards.Apply(p.env.Host)
 	stored := p.env.storedCopy()
 	p.loop.tell(func(in *inputs) {

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/api/selection"
@@ -63,16 +62,6 @@ func TestAnotherChoiceOfCardsRestartsTheDriver(t *testing.T) {
 	for _, values := range []string{"pools: [{name: a}]", "devices: {byNodeLabel: [{nodeSelector: {a: b}, include: [type=efa]}]}"} {
 		if reflect.DeepEqual(before, driverPod(t, values)) {
 			t.Errorf("with %s the pod template is the same", values)
-		}
-	}
-}
-
-func TestListInTheDriversPodIsNeverToldTheWrongCards(t *testing.T) {
-	const lists = `exclude: ["ibName=mlx5_an*", "type=roce,pciFunction=virtual"]`
-	told := corev1.EnvVar{Name: "FABRICWIRE_EXCLUDE", Value: "ibName=mlx5_an*;type=roce,pciFunction=virtual"}
-	for more, want := range map[string]bool{"": true, "byNodeLabel: [{nodeSelector: {a: b}, exclude: []}]": false} {
-		if env := driverPod(t, "devices: {"+lists+", "+more+"}").Spec.Containers[0].Env; slices.Contains(env, told) != want {
-			t.Errorf("with %q the environment is %v", more, env)
 		}
 	}
 }

@@ -15,7 +15,7 @@ const frontEnd = "mlx5_an0"
 func (n node) excludedCardIsTheHosts(t *testing.T) {
 	n.setPort(t, frontEnd, simulate.Down)
 	defer n.setPort(t, frontEnd, simulate.Active)
-	listed, err := n.inDriver(t, "list", "--exclude=ibName=mlx5_an*")
+	listed, err := n.inDriver(t, "list")
 	if err != nil {
 		t.Error(err)
 	}
@@ -65,9 +65,17 @@ func (n node) railDown(t *testing.T) {
 	}
 	n.conditionShows(t, "False", "7 healthy", "port-down")
 	n.offers(t, ib, lab.Offer{Claims: 7})
-	job := n.limit(t, n.lab.Namespace(t), "job", ib, 1)
-	n.lab.WaitUnschedulable(t, job)
+	ns := n.lab.Namespace(t)
+	n.waits(t, n.limit(t, ns, "short", ib, 1))
+
+	// A rail that was dead from the start is known only from the label.
+	n.Label(t, api.ExpectedLabel, "9")
 	n.setPort(t, rail, simulate.Active)
+	n.conditionShows(t, "False", "8 healthy", "9 expected")
+	n.offers(t, ib, lab.Offer{Claims: 8})
+	job := n.limit(t, ns, "job", ib, 1)
+	n.lab.WaitUnschedulable(t, job)
+	n.Label(t, api.ExpectedLabel, "8")
 	n.cards(t, job, 8)
 }
 
@@ -83,6 +91,9 @@ func (n node) labelChoosesCards(t *testing.T) {
 	n.isSound(t, 8)
 	if said, sound := n.doctor(t, "--expect=9"); sound {
 		t.Errorf("doctor counts the physical functions: %s", said)
+	}
+	if listed, err := n.inDriver(t, "list"); strings.Count(listed, "excluded") != 2 {
+		t.Errorf("list does not exclude the two physical functions: %v\n%s", err, listed)
 	}
 	stillRuns()
 	n.lab.RestartContainer(t, holder, "main")

@@ -142,12 +142,6 @@ spec:
             - {name: FABRICWIRE_API, value: {{ quote .Values.api }}}
             - {name: FABRICWIRE_RESOURCES, value: {{ include "fabricwire.resourceList" . | quote }}}
             - {name: FABRICWIRE_CONFIG, value: /etc/fabricwire/devices.yaml}
-            {{- /* These two are for list, which knows no Node, and so would be wrong where labels choose. */}}
-            {{- range $key := list "include" "exclude" }}
-            {{- if and (get $devices $key) (not $devices.byNodeLabel) }}
-            - {name: FABRICWIRE_{{ upper $key }}, value: {{ get $devices $key | join ";" | quote }}}
-            {{- end }}
-            {{- end }}
             - {name: FABRICWIRE_DEVICE_PLUGIN_DIR, value: {{ clean .Values.paths.devicePlugins | quote }}}
             {{- if ((.Values.deviceClasses).neuron).enabled }}
             - {name: FABRICWIRE_NEURON_DEVICES, value: "true"}
