@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: controller
 spec:
   # Unlike minAvailable, this lets a lone replica be evicted.
@@ -42,7 +42,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: fabricwire/templates/node-rbac.yaml
 apiVersion: v1
@@ -53,7 +53,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: fabricwire/templates/node-config.yaml
 apiVersion: v1
@@ -64,7 +64,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   mount-profiles.yaml: |
     profiles: {}
@@ -84,7 +84,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -113,7 +113,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
@@ -155,7 +155,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -173,7 +173,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -193,7 +193,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # These tell why a plugin does not start.
   - apiGroups: [""]
@@ -219,7 +219,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -239,7 +239,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: node
 spec:
   selector:
@@ -259,7 +259,7 @@ spec:
       labels:
         app.kubernetes.io/instance: fabricwire
         app.kubernetes.io/name: fabricwire
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         app.kubernetes.io/component: node
         fabricwire.io/nodes: default
       annotations:
@@ -297,7 +297,7 @@ spec:
       # Logs and configuration hold secrets, so only this container sees them. It leaves a redacted copy for the driver.
       initContainers:
         - name: views
-          image: "IMAGE_REPOSITORY:0.1.0"
+          image: "IMAGE_REPOSITORY:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - copy-views
@@ -325,7 +325,7 @@ spec:
             - {name: view-1, mountPath: "/host/var/log", readOnly: true, recursiveReadOnly: IfPossible}
       containers:
         - name: node
-          image: "IMAGE_REPOSITORY:0.1.0"
+          image: "IMAGE_REPOSITORY:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - node
@@ -443,7 +443,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: controller
 spec:
   replicas: 2
@@ -457,7 +457,7 @@ spec:
       labels:
         app.kubernetes.io/instance: fabricwire
         app.kubernetes.io/name: fabricwire
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         app.kubernetes.io/component: controller
     spec:
       serviceAccountName: fabricwire-controller
@@ -509,7 +509,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          image: "IMAGE_REPOSITORY:0.1.0"
+          image: "IMAGE_REPOSITORY:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             # From the pod, so that it stays right when kustomize moves the manifest.
@@ -538,7 +538,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   # fabricwire status reads these.
   annotations:
     fabricwire.io/api: both
@@ -560,7 +560,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   # fabricwire status reads these.
   annotations:
     fabricwire.io/api: both
@@ -584,7 +584,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -620,7 +620,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -679,7 +679,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -708,7 +708,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -754,7 +754,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -797,7 +797,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: fabricwire-slow-claims
   validationActions: [Warn]
@@ -811,7 +811,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: fabricwire-controller-nodes
   validationActions: [Deny]
@@ -825,7 +825,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: fabricwire-cordons
   validationActions: [Deny]
@@ -839,7 +839,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: fabricwire-node-slices
   validationActions: [Deny]
@@ -853,7 +853,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fabricwire
     app.kubernetes.io/instance: "fabricwire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: fabricwire-node-status
   validationActions: [Deny]

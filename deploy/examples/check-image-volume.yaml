@@ -33,6 +33,6 @@ spec:
         - {name: shm, mountPath: /dev/shm}
   volumes:
     - name: tools
-      image: {reference: "registry.example.com/fabricwire:0.1.0"}
+      image: {reference: "registry.example.com/fabricwire:0.2.0"}
     - name: shm
       emptyDir: {medium: Memory}

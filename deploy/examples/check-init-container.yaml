@@ -22,7 +22,7 @@ spec:
     - {name: efa, resourceClaimTemplateName: check-init-container}
   initContainers:
     - name: check
-      image: registry.example.com/fabricwire:0.1.0
+      image: registry.example.com/fabricwire:0.2.0
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       args: [check, --expect=1]
       terminationMessagePolicy: FallbackToLogsOnError

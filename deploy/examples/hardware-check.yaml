@@ -40,7 +40,7 @@ spec:
         - {name: efa, resourceClaimTemplateName: efa-check}
       initContainers:
         - name: tools
-          image: registry.example.com/fabricwire:0.1.0
+          image: registry.example.com/fabricwire:0.2.0
           securityContext: &restricted {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           args: [check, --install=/tools]
           volumeMounts:

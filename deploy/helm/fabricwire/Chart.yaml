@@ -2,8 +2,8 @@ apiVersion: v2
 name: fabricwire
 description: AWS EFA and other RDMA verbs devices for pods, with no privileged container
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # The suffix admits versions such as v1.34.1-eks-1234567.
 kubeVersion: ">=1.34.0-0"
 keywords: [efa, rdma, infiniband, roce, dra, cdi, nri]

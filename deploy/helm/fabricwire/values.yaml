@@ -228,7 +228,7 @@ controller:
     imagePullSecrets: []
     # A card fails below this many Gb/s. 0 sets no floor.
     minGbps: 0
-    # As verify's --parallel.
+    # How many new nodes are tested at one time.
     parallel: 8
     # How long its pods may take to start, with the pull of their image.
     timeout: 10m
