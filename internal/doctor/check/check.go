@@ -3,6 +3,7 @@
 package check
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -63,6 +64,9 @@ func Run(fsys *nodefs.FS, process Process, needs Needs) Report {
 	findings = append(findings, c.askEFAs()...)
 	c.ncclConf = c.inEffect(readNCCLConf(fsys, c.getenv))
 	c.stack = c.loadStack()
+	if c.stack.nccl == nil {
+		maps.DeleteFunc(c.ncclConf, func(name string, _ fileSetting) bool { return !forNCCL(name) })
+	}
 	job := c.job()
 	pools := c.packetPools(job)
 	limit, memlock := c.memlock(needs.Memlock, pools)

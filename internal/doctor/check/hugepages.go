@@ -31,10 +31,11 @@ type packetPools struct {
 func (c *container) packetPools(job settings.Job) (p packetPools) {
 	free, _ := c.freeHugePages() // hugePages reports the error.
 	available := min(free*hugePage, c.hugePageLimit("rsvd."))
-	for _, packets := range []uint64{
-		min(sendPackets, number(c.getenv("FI_EFA_TX_SIZE"), sendPackets)),
-		min(receivePackets, number(c.getenv("FI_EFA_RX_SIZE"), receivePackets)),
-	} {
+	count := func(name string, most uint64) uint64 {
+		value, _ := c.lookupSetting(name)
+		return min(most, number(value, most))
+	}
+	for _, packets := range []uint64{count("FI_EFA_TX_SIZE", sendPackets), count("FI_EFA_RX_SIZE", receivePackets)} {
 		size := (packets + 1) * packetBytes
 		rounded := (size + hugePage - 1) / hugePage * hugePage
 		if !job.HugePagesOff() && size >= hugePage && p.huge+rounded <= available {

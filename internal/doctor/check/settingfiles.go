@@ -34,17 +34,36 @@ func readConfig(fsys fs.FS, file string) string {
 }
 
 // readNCCLConf returns the variables that NCCL takes from its files. The first value that it reads stands.
+// It puts them in its process's environment before it loads a plugin, so libfabric's count too.
 func readNCCLConf(fsys fs.FS, getenv func(string) string) map[string]fileSetting {
 	values := map[string]fileSetting{}
-	for _, file := range []string{cmp.Or(getenv("NCCL_CONF_FILE"), getenv("HOME")+"/.nccl.conf"), "/etc/nccl.conf"} {
+	own := getenv("NCCL_CONF_FILE")
+	if home := accountHome(fsys); own == "" && home != "" {
+		own = path.Join(home, ".nccl.conf")
+	}
+	for _, file := range []string{own, "/etc/nccl.conf"} {
 		for line := range strings.SplitSeq(readConfig(fsys, file), "\n") {
 			name, value, isSetting := strings.Cut(line, "=")
-			if _, seen := values[name]; isSetting && !seen && strings.HasPrefix(name, "NCCL_") {
+			if _, seen := values[name]; isSetting && !seen && (forNCCL(name) || strings.HasPrefix(name, "FI_")) {
 				values[name] = fileSetting{value, file}
 			}
 		}
 	}
 	return values
+}
+
+func forNCCL(name string) bool { return strings.HasPrefix(name, "NCCL_") }
+
+// accountHome returns the home directory that /etc/passwd gives the process's user, if it has one. NCCL ignores $HOME.
+func accountHome(fsys fs.FS) string {
+	_, rest, _ := strings.Cut(hostfs.Optional(fsys, "proc/self/status"), "\nUid:\t")
+	uid, _, _ := strings.Cut(rest, "\t")
+	for line := range strings.SplitSeq(readConfig(fsys, "/etc/passwd"), "\n") {
+		if fields := strings.Split(line, ":"); len(fields) > 5 && fields[2] == uid {
+			return fields[5]
+		}
+	}
+	return ""
 }
 
 // readMCAParams returns, as variables, the parameters in the files of the mpirun on the path. The last value stands.

@@ -15,7 +15,16 @@ func debianMPI(p *pod) {
 	p.write(debianMCAFile, "# Silence a warning.\nmtl = ^ofi\nbtl = ^uct,openib,ofi\npml = ^ucx\n")
 }
 
-var awsMPI = with("opt/amazon/openmpi/bin/mpirun", "")
+func asUser(p *pod) {
+	p.env["HOME"] = "/tmp"
+	p.write("proc/self/status", "Name:\tfabricwire\nUid:\t1234\t1234\t1234\t1234\n")
+	p.write("etc/passwd", "root:x:0:1234::/root:/bin/sh\nbroken\njob:x:1234:100::/home/job:/bin/sh\n")
+}
+
+var (
+	awsMPI        = with("opt/amazon/openmpi/bin/mpirun", "")
+	tcpInNCCLConf = with("etc/nccl.conf", "FI_PROVIDER=tcp\n")
+)
 
 const mpiOnTCP = "warning transport-disabled: "
 
@@ -23,6 +32,11 @@ var settingFileCases = []testCase{
 	{"a card's name saved on Windows", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0\r\n")}, []string{"error card-not-here: Unix line ends"}},
 	{"a space after it", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0 \n")}, []string{"error card-not-here: spaces or quotes"}},
 	{"numbers saved on Windows", "roce", changes{with("etc/nccl.conf", "NCCL_IB_HCA=mlx5_0:1\r\nNCCL_IB_GID_INDEX=0\r\n")}, nil},
+	{"a file in the account's home", "roce", changes{asUser, with("home/job/.nccl.conf", "NCCL_IB_DISABLE=1")}, []string{"error transport-disabled: in /home/job/.nccl.conf"}},
+	{"a file in $HOME", "roce", changes{asUser, with("tmp/.nccl.conf", "NCCL_IB_DISABLE=1")}, nil},
+	{"NCCL_CONF_FILE in its place", "roce", changes{asUser, with("home/job/.nccl.conf", "NCCL_IB_DISABLE=1"), withEnv("NCCL_CONF_FILE", "/other")}, nil},
+	{"libfabric's variable", "", changes{installed(libDir, newNCCL, ofiPlugin), tcpInNCCLConf}, []string{"error transport-disabled: FI_PROVIDER=tcp is set in /etc/nccl.conf"}},
+	{"that without NCCL", "", changes{tcpInNCCLConf}, nil},
 
 	{"Debian's Open MPI", "", changes{debianMPI}, []string{mpiOnTCP + "mtl=^ofi is set in /" + debianMCAFile}},
 	{"Debian's Open MPI on RoCE", "roce", changes{debianMPI}, []string{mpiOnTCP + "btl=", mpiOnTCP + "mtl=", mpiOnTCP + "pml="}},
