@@ -105,7 +105,7 @@ var mpiTrials = []trial{
 var roceTrials = []trial{
 	{name: "sound", quick: true},
 	{name: "its node denied", Container: vm.Container{Denied: []string{roceNode}}, code: "node-not-openable"},
-	{name: "64 KiB of memlock", Container: memlock(64 << 10), code: "memlock-low"},
+	{name: "less memlock than its buffer", Container: memlock(60 << 10), code: "memlock-low"},
 	{name: "an address that it has", Container: env("NCCL_IB_GID_INDEX=1")},
 	{name: "an address that it lacks", Container: env("NCCL_IB_GID_INDEX=7"), code: "card-not-here", quick: true},
 	{name: "no list of providers", Container: setup(noProviderList), code: "provider-missing", quick: true},
