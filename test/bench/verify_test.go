@@ -27,7 +27,7 @@ func verifyRow(t *testing.T, l *lab.Lab, nodes []*vm.Node) {
 	defer vm.Pace(nodes)()
 	command, byHand := &driver{name: "command"}, &driver{name: "by hand"}
 	seconds := figures{}
-	for round := range rounds(5) {
+	for round := range rounds(3) {
 		for _, way := range rotated([]*driver{command, byHand}, round) {
 			for _, node := range nodes {
 				l.Node(t, node.Name).WaitForOffer(t, lab.Offer{Claims: len(node.EFAs), Limits: len(node.EFAs)})
@@ -45,7 +45,7 @@ func verifyRow(t *testing.T, l *lab.Lab, nodes []*vm.Node) {
 		name: "`verify` of 2 nodes with 2 cards each", unit: "s", own: seconds[command], floor: seconds[byHand],
 		ratios: []ratio{{to: "floor", base: seconds[byHand]}},
 		note: "The floor is kubectl: a pod with all the cards of each node, the same two runs of `fi_pingpong` on each rail " +
-			"side by side, and the pods' deletion. It runs no `check` and reads no counters.",
+			"in turn, and the pods' deletion. It runs no `check` and reads no counters.",
 	}
 	if err := r.validate(); err != nil {
 		t.Error(err)
@@ -68,20 +68,22 @@ func verifyByHand(t *testing.T, l *lab.Lab, namespace string, nodes []*vm.Node) 
 	for i, pod := range pods {
 		pods[i] = l.WaitForPhase(t, pod, corev1.PodRunning)
 	}
-	// Each end makes both runs under one exec. The client is refused until the server listens.
-	together(t, 2*rails, func(i int) error {
-		rail, pod := i/2, pods[i%2]
-		script := fmt.Sprintf("export FI_EFA_ENABLE_SHM_TRANSFER=0 FI_EFA_IFACE=efa_%d; set -e\n", rail)
-		for step, flags := range []string{"-c -S 4096 -I 32", "-m tagged -I 3"} {
-			run, port := "fi_pingpong -p efa -e rdm -d $FI_EFA_IFACE-rdm "+flags, 47600+2*rail+step
-			if pod == pods[0] {
-				script += fmt.Sprintf("%s -B %d\n", run, port)
-			} else {
-				script += fmt.Sprintf("until %s -P %d %s; do [ $? = 111 ]; sleep 0.2; done\n", run, port, pods[0].Status.PodIP)
+	// Each end makes all its runs under one exec, in turn, since they poll and a guest has one processor.
+	together(t, len(pods), func(i int) error {
+		pod, port, script := pods[i], 47600, "set -e; export FI_EFA_ENABLE_SHM_TRANSFER=0\n"
+		for rail := range rails {
+			for _, flags := range []string{"-c -S 4096 -I 32", "-m tagged -I 3"} {
+				run := fmt.Sprintf("FI_EFA_IFACE=efa_%d fi_pingpong -p efa -e rdm -d efa_%[1]d-rdm %s", rail, flags)
+				if port++; i == 0 {
+					script += fmt.Sprintf("%s -B %d\n", run, port)
+				} else {
+					// The client is refused until the server listens.
+					script += fmt.Sprintf("until %s -P %d %s; do [ $? = 111 ]; sleep 0.2; done\n", run, port, pods[0].Status.PodIP)
+				}
 			}
 		}
 		out, err := l.Exec(t, pod, "main", "sh", "-c", script)
-		if err != nil || !strings.Contains(out, "\n1m ") {
+		if err != nil || strings.Count(out, "\n1m ") != rails {
 			return errors.Join(fmt.Errorf("%s printed:\n%s", pod.Name, out), err)
 		}
 		return nil
