@@ -37,15 +37,14 @@ func (c cluster) run(t *testing.T) {
 		c.waitForBothCards(t, node)
 		wantText(t, node.Shell(t, "grep Uid /proc/"+pluginPID(t, node)+"/status"), "\t1000\t1000\t1000\t1000")
 	}
-	t.Run("verify passes a sound cluster", func(t *testing.T) { c.verifySound(t, vm.Libfabric1) })
 	t.Run("verify cordons a silent card", c.verifySilentCard)
-	t.Run("MPI by limit", func(t *testing.T) { c.mpi(t, vm.Libfabric1, vm.ByLimit) })
 	t.Run("a hung card", func(t *testing.T) { c.hungCard(t, c.nodes[0], c.nodes[0].EFAs[0]) })
 	if lab.Full() {
-		t.Run("verify on libfabric 2", func(t *testing.T) { c.verifySound(t, vm.Libfabric2) })
+		t.Run("verify passes a sound cluster on libfabric 2", c.verifySound)
 		t.Run("verify finds a slow card", c.verifySlowCard)
 		t.Run("verify finds a node that is cut off", c.verifyNodeCutOff)
 		t.Run("verify finds a closed security group", c.verifyClosedGroup)
+		t.Run("MPI by limit, and status of its pod", func(t *testing.T) { c.bytesMove(t, c.mpi(t, vm.Libfabric1, vm.ByLimit)) })
 		for _, stack := range []vm.Stack{vm.Libfabric2, vm.Libfabric1} {
 			t.Run("the hardware check on "+string(stack), func(t *testing.T) { c.hardwareCheck(t, stack) })
 		}

@@ -2,6 +2,7 @@ package efa_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -35,7 +36,7 @@ func (c cluster) watchJob(t *testing.T, job vm.MPIJob, flags string) (seen []sta
 		_, err := job.Run(t, flags)
 		ended <- err
 	}()
-	for len(seen) == 0 || len(ended) == 0 {
+	c.WaitFor(t, "the job to end, and its card to be counted", func() error {
 		out := c.Command(t, c.Kit.Fabricwire, "status", "--pod", pod.Name, "--namespace", pod.Namespace, "--output=json")
 		var shown status.Cluster
 		testkit.Must(t, json.Unmarshal([]byte(out), &shown))
@@ -43,7 +44,12 @@ func (c cluster) watchJob(t *testing.T, job vm.MPIJob, flags string) (seen []sta
 			t.Fatalf("%s has the sound card %s, and status shows:\n%s", pod.Name, held[0], out)
 		}
 		seen = append(seen, shown.Pod.Cards[0].Traffic)
-	}
+		// A card that is slow to answer, as any is on a busy host, goes uncounted.
+		if len(ended) == 0 || seen[len(seen)-1] == status.Uncounted {
+			return fmt.Errorf("so far it is %q", seen)
+		}
+		return nil
+	})
 	testkit.Must(t, <-ended)
 	t.Logf("with %s: %q", flags, seen)
 	return seen

@@ -27,40 +27,59 @@ type verdict struct {
 
 var passed = verdict{Verdict: report.Passed}
 
-// verify runs the command on the whole cluster, and checks that it leaves nothing behind.
+// verify runs the command on the whole cluster, and checks that it leaves nothing behind, and that each card that it passes has had data.
 func (c cluster) verify(t *testing.T, stack vm.Stack, wantStatus int, flags ...string) (r report.Report) {
 	t.Helper()
+	before := map[*vm.EFA]int64{}
 	for _, node := range c.nodes {
 		c.waitForBothCards(t, node)
+		for _, card := range node.EFAs {
+			before[card] = card.Counter(t, "rx_bytes")
+		}
 	}
 	namespace := c.Namespace(t)
-	var progress strings.Builder
 	cmd := vm.Verify(t, c.Lab, namespace, stack, append(flags, "--output=json")...)
-	cmd.Stderr = &progress
+	cmd.Stderr = t.Output()
 	start := time.Now()
 	out, err := cmd.Output()
-	t.Logf("verify took %.0f s:\n%s", time.Since(start).Seconds(), &progress)
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("its report:\n%s", out)
-		}
-	})
+	t.Logf("verify took %.0f s", time.Since(start).Seconds())
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		testkit.Must(t, err)
 	}
 	testkit.Must(t, json.Unmarshal(out, &r))
+	testkit.Must(t, r.Print(t.Output()))
 	if status := cmd.ProcessState.ExitCode(); status != wantStatus {
 		t.Errorf("it exits %d, want %d", status, wantStatus)
 	}
 	if left := c.Kubectl(t, "get", "pods,resourceclaims,jobs", "--namespace", namespace, "--output=name"); left != "" {
 		t.Errorf("it leaves behind:\n%s", left)
 	}
+	reported := cardsOf(r)
+	for _, node := range c.nodes {
+		for _, card := range node.EFAs {
+			name, received := cardName(node, card), card.Counter(t, "rx_bytes")-before[card]
+			if said := reported[name]; said.Verdict == report.Passed && (received < 1<<20 || said.Gbps <= 0 || said.LatencyMicros <= 0) {
+				t.Errorf("%s has received %d bytes, and the report has %+v", name, received, said)
+			}
+		}
+	}
 	return r
+}
+
+// cardsOf returns a report's cards by their cardName.
+func cardsOf(r report.Report) map[string]report.Card {
+	cards := map[string]report.Card{}
+	for _, node := range r.Nodes {
+		for _, card := range node.Cards {
+			cards[node.Name+"/"+card.Name] = card
+		}
+	}
+	return cards
 }
 
 func cardName(node *vm.Node, card *vm.EFA) string { return node.Name + "/" + card.Name() }
 
-// wantCards compares the verdicts of all cards. Those that are not in want must have passed, with figures.
+// wantCards compares the verdicts of all cards. Those that are not in want must have passed.
 func (c cluster) wantCards(t *testing.T, r report.Report, want map[*vm.EFA]verdict) {
 	t.Helper()
 	wanted, got := map[string]verdict{}, map[string]verdict{}
@@ -72,34 +91,17 @@ func (c cluster) wantCards(t *testing.T, r report.Report, want map[*vm.EFA]verdi
 			}
 		}
 	}
-	for _, node := range r.Nodes {
-		for _, card := range node.Cards {
-			got[node.Name+"/"+card.Name] = verdict{card.Verdict, card.Cause}
-			t.Logf("%s/%s: %s, %.3g Gb/s, %.0f µs. %s", node.Name, card.Name, card.Verdict, card.Gbps, card.LatencyMicros, card.Message)
-			if card.Verdict == report.Passed && (card.Gbps <= 0 || card.LatencyMicros <= 0) {
-				t.Errorf("%s has passed without figures", card.Name)
-			}
-		}
+	for name, card := range cardsOf(r) {
+		got[name] = verdict{card.Verdict, card.Cause}
 	}
 	if diff := cmp.Diff(wanted, got); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
 
-func (c cluster) verifySound(t *testing.T, stack vm.Stack) {
+func (c cluster) verifySound(t *testing.T) {
 	defer vm.Pace(c.nodes)()
-	before := map[*vm.EFA]int64{}
-	for _, node := range c.nodes {
-		for _, card := range node.EFAs {
-			before[card] = card.Counter(t, "rx_bytes")
-		}
-	}
-	c.wantCards(t, c.verify(t, stack, 0), nil)
-	for card, bytes := range before {
-		if received := card.Counter(t, "rx_bytes") - bytes; received < 1<<20 {
-			t.Errorf("%s has passed, and received %d bytes", card.Name(), received)
-		}
-	}
+	c.wantCards(t, c.verify(t, vm.Libfabric2, 0), nil)
 }
 
 // verifySilentCard breaks a card that the scheduler would choose first, so the job runs only if the cordon holds.
@@ -117,19 +119,14 @@ func (c cluster) verifySilentCard(t *testing.T) {
 	}
 	c.waitForBothCards(t, c.nodes[0])
 	c.Node(t, node.Name).WaitForOffer(t, lab.Offer{Claims: 1, Limits: 1})
-	t.Run("MPI by claim on the other cards", func(t *testing.T) {
-		job := c.mpi(t, vm.Libfabric1, vm.ByClaim)
-		if lab.Full() {
-			c.bytesMove(t, job)
-		}
-	})
+	t.Run("MPI by claim on the other cards", func(t *testing.T) { c.mpi(t, vm.Libfabric1, vm.ByClaim) })
 }
 
 func (c cluster) verifySlowCard(t *testing.T) {
 	defer vm.Pace(c.nodes)()
 	card := c.nodes[0].EFAs[1]
 	card.Slow(4 * vm.PacketTime)
-	c.wantCards(t, c.verify(t, vm.Libfabric1, 1), map[*vm.EFA]verdict{card: {report.Slow, report.CauseSlow}})
+	c.wantCards(t, c.verify(t, vm.Libfabric1, 1, "--pair-timeout=2m"), map[*vm.EFA]verdict{card: {report.Slow, report.CauseSlow}})
 }
 
 func (c cluster) verifyNodeCutOff(t *testing.T) {

@@ -26,6 +26,6 @@ func Pace(nodes []*Node) (end func()) {
 
 // Verify returns `fabricwire verify` for the nodes of StartEFACluster, with the patience that emulation needs.
 func Verify(t lab.T, l *lab.Lab, namespace string, stack Stack, flags ...string) *exec.Cmd {
-	args := []string{"verify", "--image=" + stack.Image(), "--namespace=" + namespace, "--pair-timeout=1m"}
+	args := []string{"verify", "--image=" + stack.Image(), "--namespace=" + namespace, "--pair-timeout=40s"}
 	return exec.CommandContext(t.Context(), l.Kit.Fabricwire, append(args, flags...)...)
 }
