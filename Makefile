@@ -13,7 +13,9 @@ ARCHITECTURES := amd64 arm64 ppc64le
 # How many labs run at once. They mostly wait, and the longest are named first.
 LABS ?= 3
 # Components that only the tests of FULL=1 run.
-FULL_ONLY_TOOLS := kueue multus
+FULL_ONLY_TOOLS := kueue multus kubernetes-1.34
+# The labs on Kubernetes 1.34, which only FULL=1 and RUN= start.
+OLDEST_TESTS := ^(TestOldest.*|TestDevicePlugin)$$
 # gRPC's trace pages use templates, whose reflection makes the linker keep every method: a third of the binary.
 BUILD := go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(STAMP)'
 DIST = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) bin/dist -version '$(VERSION)' -stamp '$(STAMP)' -architectures '$(ARCHITECTURES)'
@@ -68,7 +70,7 @@ demo-efa: ## Run an MPI job between two virtual nodes, over the real efa driver 
 test: lint test-unit test-lab ## Run every test
 
 test-full: export FULL := 1
-test-full: test test-oldest ## Run every test in its widest form, and those of limits and upgrades on Kubernetes 1.34 too
+test-full: test test-oldest ## Run every test in its widest form, and on Kubernetes 1.34 too
 
 test-unit: ## Run the product's tests under the race detector
 	CGO_ENABLED=1 go test -race ./...
@@ -82,10 +84,11 @@ tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(filter-out $(if $(filter 1,$(FULL)),,$(FULL_ONLY_TOOLS)),$(notdir $(wildcard test/tools/*)))
 
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some, FULL=1 widens them
-	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)') ./e2e ./vm ./efa ./upgrade ./limits ./...
+	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)',$(if $(filter 1,$(FULL)),,-skip '$(OLDEST_TESTS)')) \
+		./efa ./vm ./e2e ./dist ./soak ./pools ./...
 
-test-oldest: tools ## Run the tests of limits and upgrades on Kubernetes 1.34
-	go -C test test -p $(LABS) -count=1 -timeout 80m ./upgrade ./limits -kubernetes 1.34
+test-oldest: tools ## Run the tests of limits, pools and upgrades on Kubernetes 1.34
+	go -C test test -p $(LABS) -count=1 -timeout 80m ./upgrade ./limits ./pools -kubernetes 1.34
 	go -C test test -count=1 -run TestBench/waiting ./bench -kubernetes 1.34
 
 scale: ## Measure the controller and status on a cluster of NODES=5000 nodes

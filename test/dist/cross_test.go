@@ -2,6 +2,7 @@ package dist_test
 
 import (
 	"debug/elf"
+	"os"
 	"strings"
 	"testing"
 
@@ -16,10 +17,18 @@ type architecture struct {
 	machine             elf.Machine
 }
 
+// architectures are those of the release under test. Each takes minutes to compile, so only FULL=1 has them all.
 var architectures = []architecture{
 	{"amd64", "amd64", "x86_64", elf.EM_X86_64},
 	{"arm64", "arm64", "aarch64", elf.EM_AARCH64},
-	{"ppc64le", "ppc64el", "ppc64le", elf.EM_PPC64},
+}
+
+func chooseArchitectures() error {
+	if lab.Full() {
+		architectures = append(architectures, architecture{"ppc64le", "ppc64el", "ppc64le", elf.EM_PPC64})
+		return nil
+	}
+	return os.Setenv("MAKEFLAGS", `ARCHITECTURES=amd64\ arm64`)
 }
 
 func TestEveryProcessorGivesTheSameAnswers(t *testing.T) {

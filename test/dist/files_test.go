@@ -18,12 +18,12 @@ import (
 
 func TestAnotherBuildGivesTheSameBytes(t *testing.T) {
 	r := build(t)
-	// To save two links, two binaries are there already. Go keeps one only if all that went into it is the same.
+	// To save their links, the foreign binaries are there already. Go keeps one only if all that went into it is the same.
 	sums := sh(t, t.TempDir(), `umask 077; export TZ=Pacific/Chatham LC_ALL=C
 		git clone --quiet "$1" "some where/else" && cd "some where/else"
-		mkdir dist && cp "$2" "$3" dist
+		mkdir dist && cp "$2"/fabricwire-linux-* dist && rm dist/fabricwire-linux-amd64
 		make dist >&2
-		cat dist/SHA256SUMS`, r.origin(), r.binary("arm64"), r.binary("ppc64le"))
+		cat dist/SHA256SUMS`, r.origin(), r.file(""))
 	if want := read(t, r.file("SHA256SUMS")); sums != want {
 		t.Errorf("the first build gave\n%sand the second\n%s", want, sums)
 	}

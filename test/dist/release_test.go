@@ -3,6 +3,7 @@ package dist_test
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -55,6 +56,9 @@ func TestMain(m *testing.M) {
 	for _, name := range []string{"MAKEFLAGS", "MAKELEVEL", "SOURCE_DATE_EPOCH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"} {
 		_ = os.Unsetenv(name)
 	}
+	if err := chooseArchitectures(); err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
 	if shared.release != "" {
 		_ = os.RemoveAll(string(shared.release))
@@ -65,7 +69,7 @@ func TestMain(m *testing.M) {
 func build(t *testing.T) release {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("compiles the product for three architectures")
+		t.Skip("compiles the product for several architectures")
 	}
 	if shared.release == "" {
 		testkit.Must(t, lab.Debian(t.Context(), "make", "git"))
