@@ -63,7 +63,7 @@ demo-rdma: ## Run verbs programs between two pods, over soft-RoCE in a virtual m
 	@go -C test build -o ../bin/demo-rdma ./cmd/demo
 	@bin/demo-rdma -rdma $(if $(filter-out 0,$(KEEP)),-keep)
 
-demo-efa: ## Run an MPI job between two virtual nodes, over the real efa driver on emulated cards; KEEP=1 as above
+demo-efa: ## Run an MPI job between two virtual nodes with emulated EFA cards, then let verify find a silent card; KEEP=1 as above
 	@go -C test build -o ../bin/demo-efa ./cmd/demo
 	@bin/demo-efa -efa $(if $(filter-out 0,$(KEEP)),-keep)
 
@@ -96,7 +96,7 @@ scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 
 # PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
-	@go -C test/bench test -timeout 0 -run '^TestBench$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
+	@go -C test/bench test -timeout 0 -run '^(TestBench|TestEmulatedEFA)$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
 		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE)) $(if $(KUBERNETES),-kubernetes $(KUBERNETES))
 
 SEED ?= 1
