@@ -79,7 +79,7 @@ func TestTheChartAndTheDriverRefuseTheSameSelectors(t *testing.T) {
 		testkit.Must(t, err)
 		return render(t, "devices: {exclude: "+string(list)+"}")
 	}
-	good := []string{"type=InfiniBand , ibName = mlx5_[!0-3]?", "type=inf*;pciBusID=0000:3b:*\nnumaNode=0", "pciVendor=Amazon.com*", "pciDevice=Elastic Fabric*"}
+	good := []string{"type=InfiniBand , ibName = mlx5_[!0-3]?", "type=inf*;pciBusID=0000:3b:*\nnumaNode=0", "pciAddress=3b:*", "dra.net/pciDevice=Elastic Fabric*"}
 	for _, name := range selection.Attributes() {
 		good = append(good, name+"=*")
 	}
@@ -90,6 +90,7 @@ func TestTheChartAndTheDriverRefuseTheSameSelectors(t *testing.T) {
 	for bad, want := range map[string]string{
 		"ibname=mlx5_0":      "choose from " + strings.Join(selection.Attributes(), ", ") + "\n",
 		"index=0":            `unknown attribute "index"`,
+		"pciVendor=15b3":     `unknown attribute "pciVendor"`,
 		"mlx5_0":             "is not ATTRIBUTE=GLOB",
 		"ibName=":            "is not ATTRIBUTE=GLOB",
 		"ibName=a,b":         `"b" is not ATTRIBUTE=GLOB`,

@@ -33,13 +33,20 @@ func Attributes() []string {
 	return slices.DeleteFunc(slices.Clone(api.AttributeNames), func(name string) bool { return slices.Contains(derived, name) })
 }
 
-// lookUp also takes a name without its domain, such as pciBusID.
+// lookUp also takes a name without its domain, such as pciBusID. DRANET's attributes need theirs: only EFAs
+// have them, so a pciVendor that was meant for pciVendorID would quietly match no other card.
 func lookUp(name string) (attribute, error) {
+	if name == "pciAddress" { // as list and a claim's status call it
+		name = "pciBusID"
+	}
 	if slices.Contains(derived, name) {
 		return "", fmt.Errorf("%s depends on which cards are chosen, so it cannot choose them", name)
 	}
 	known := Attributes()
-	if i := slices.IndexFunc(known, func(full string) bool { return full == name || path.Base(full) == name }); i >= 0 {
+	named := func(full string) bool {
+		return full == name || path.Base(full) == name && path.Dir(full) != api.DRANETDriver
+	}
+	if i := slices.IndexFunc(known, named); i >= 0 {
 		return attribute(known[i]), nil
 	}
 	return "", fmt.Errorf("unknown attribute %.80q; choose from %s", name, strings.Join(known, ", "))

@@ -33,6 +33,7 @@ func TestMatches(t *testing.T) {
 		"pciVendorID=15b3,pciBusID=3B:00.*":       true,
 		"resource.kubernetes.io/numaNode=1":       true,
 		"pciFunction=virtual,pciParent=*:3b:00.0": true,
+		"pciAddress=0000:3b:00.2":                 true,
 		"ibPKeys=0x8012":                          true,
 		"ibPKeys=0x8012,ibPKeys=0x8013":           false,
 		"netdev=*":                                false,
@@ -46,6 +47,7 @@ func TestMatches(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"ibname=mlx5_0":                        `unknown attribute "ibname"; choose from type, ibName, `,
+		"pciVendor=15b3":                       `unknown attribute "pciVendor"`,
 		"mlx5_0":                               "is not ATTRIBUTE=GLOB",
 		"ibName=":                              "is not ATTRIBUTE=GLOB",
 		"ibName=mlx5_0,mlx5_1":                 `"mlx5_1" is not ATTRIBUTE=GLOB`,

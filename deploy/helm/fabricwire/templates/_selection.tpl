@@ -10,8 +10,8 @@ This takes a dict of "path", which names the values, and "choice", which may hav
   "resource.aws.com/devicegroup8_id" "resource.aws.com/devicegroup16_id"
   "dra.net/pciAddress" "dra.net/pciDevice" "dra.net/pciSubsystem" "dra.net/pciVendor"
   "dra.net/numaNode" "dra.net/rdma" "dra.net/rdmaDevice" }}
-{{- $accepted := $known }}
-{{- range $known }}{{ $accepted = append $accepted (base .) }}{{ end }}
+{{- $accepted := append $known "pciAddress" }}
+{{- range $known }}{{ if ne (dir .) "dra.net" }}{{ $accepted = append $accepted (base .) }}{{ end }}{{ end }}
 {{- $vocabulary := dict "type" (list "efa" "infiniband" "roce" "iwarp" "other") "pciFunction" (list "physical" "virtual" "sub") }}
 {{- range $key := list "include" "exclude" }}
 {{- range $i, $selector := get $.choice $key | default list }}
