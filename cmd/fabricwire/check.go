@@ -61,6 +61,7 @@ func newCheckCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&self.Root, "root", "/", "read the container's files under this `directory`")
 	flags.IntVar(&needs.Devices, "expect", 0, "the `number` of usable devices that the job needs")
+	needs.Cards.Register(flags)
 	flags.Var(&needs.Memlock, "min-memlock", "the memlock limit that the job needs; inherit fails at 64Mi or less, and warns of any other limit")
 	flags.StringSliceVar(&needs.Ignore, "ignore", nil, "report findings with these `codes` as info")
 	flags.StringVar(&install, "install", "", "check nothing, and copy this program into `directory` for another image to run")

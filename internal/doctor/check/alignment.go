@@ -31,7 +31,7 @@ func (c *container) alignment() []finding.Finding {
 	if len(gpus) == 0 {
 		return nil
 	}
-	host, err := device.FromFS(withoutDev{c.fsys}).Scan()
+	host, err := c.scan(withoutDev{c.fsys})
 	if err != nil {
 		return notChecked(err)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/fabricwire/fabricwire/device"
+	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/host/nodefs"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -31,6 +32,8 @@ type Needs struct {
 	Devices int
 	// Memlock is the least limit, if the job knows it.
 	Memlock grant.Memlock
+	// Cards leaves out those that are not the job's, though its container can see them.
+	Cards selection.Filter
 	// Ignore lists codes whose findings become info.
 	Ignore []string
 }
@@ -46,6 +49,7 @@ type Report struct {
 type container struct {
 	fsys    *nodefs.FS
 	process Process
+	cards   selection.Filter
 	sysfs   device.Snapshot
 	nodes   []Node
 	// devices are those behind the container's own verbs nodes.
@@ -59,7 +63,7 @@ type container struct {
 
 // Run checks the container whose files are fsys.
 func Run(fsys *nodefs.FS, process Process, needs Needs) Report {
-	c := &container{fsys: fsys, process: process}
+	c := &container{fsys: fsys, process: process, cards: needs.Cards}
 	findings := c.survey()
 	findings = append(findings, c.askEFAs()...)
 	c.ncclConf = c.inEffect(readNCCLConf(fsys, c.getenv))

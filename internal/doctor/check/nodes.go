@@ -50,10 +50,16 @@ func (n Node) verbs() bool   { return strings.HasPrefix(path.Base(n.Path), "uver
 func (n Node) isEFA() bool   { return n.Type == device.EFA }
 func (n Node) foreign() bool { return n.Granted != nil && !*n.Granted }
 
+func (c *container) scan(fsys fs.FS) (device.Snapshot, error) {
+	host := device.FromFS(fsys)
+	c.cards.Apply(host)
+	return host.Scan()
+}
+
 // survey finds the nodes, and reports what it could not look at.
 func (c *container) survey() (findings []finding.Finding) {
 	var err error
-	if c.sysfs, err = device.FromFS(c.fsys).Scan(); err != nil {
+	if c.sysfs, err = c.scan(c.fsys); err != nil {
 		findings = append(findings, finding.NotChecked("sysfs", "%v", err).WithFix("Mount /sys in the container."))
 	}
 	grants, grantsErr := readGrants(c.fsys)
@@ -70,7 +76,9 @@ func (c *container) survey() (findings []finding.Finding) {
 	}
 	natural.Sort(paths)
 	for _, nodePath := range slices.Compact(paths) {
-		c.addNode(nodePath, grants)
+		if !slices.ContainsFunc(c.sysfs.Excluded, func(d device.Device) bool { return d.Nodes[0].Path == nodePath }) {
+			c.addNode(nodePath, grants)
+		}
 	}
 	if grantsErr != nil || len(grants) == 0 && len(c.nodes) > 0 {
 		findings = append(findings, finding.NotChecked("granted and foreign nodes", "%v", cmp.Or(grantsErr, errors.New("the container has no claim's device metadata"))).
