@@ -26,6 +26,7 @@ var (
 	idleFlag   = flag.Duration("idle", 10*time.Minute, "length of the idle row")
 	peerFlag   = flag.String("peer", "", "shell `command` of another DRA driver; see peerCommand for what it is given")
 	peerDriver = flag.String("peer-driver", "", "the peer's DRA driver `name`")
+	machine    = flag.String("machine", "", "the simulated `machine`, for the rows change and idle")
 	options    = lab.KubernetesFlag()
 )
 
@@ -48,7 +49,9 @@ func TestBench(t *testing.T) {
 	if _, inside := lab.Inside(); !inside && !testing.Short() {
 		buildFloor(t)
 	}
-	lab.Run(t, options(t), func(t *testing.T, l *lab.Lab) {
+	opts := options(t)
+	opts.Machine = *machine
+	lab.Run(t, opts, func(t *testing.T, l *lab.Lab) {
 		b := newBench(t, l)
 		rows := []struct {
 			name    string

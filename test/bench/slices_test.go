@@ -107,7 +107,7 @@ func (b *bench) change(t *testing.T) {
 	p, published, _ := b.begin(t, b.own, launch{})
 	all := len(b.machine.NICs)
 	published.await(t, p, all)
-	var lost, back series
+	var lost, back, down series
 	for round := range rounds(5) {
 		nic := b.machine.NICs[round%all] // One that kept failing would be held back.
 		timed := func(change func(string, simulate.NIC) error, offered int) float64 {
@@ -118,8 +118,19 @@ func (b *bench) change(t *testing.T) {
 			return milliseconds(time.Since(start))
 		}
 		lost, back = append(lost, timed(simulate.Remove, all-1)), append(back, timed(simulate.Add, all))
+		if nic.Driver != "efa" { // An EFA's port never goes down.
+			port := func(state string) func(string, simulate.NIC) error {
+				return func(root string, nic simulate.NIC) error { return simulate.SetPortState(root, nic, state) }
+			}
+			settle(rand.N(2 * time.Second)) // Ports are polled.
+			down = append(down, timed(port(simulate.Down), all-1))
+			timed(port(simulate.Active), all)
+		}
 	}
 	const note = "The floor does not watch its devices, and a peer may rely on kernel events, which simulated hardware does not raise."
 	b.table.add(row{name: "Device lost to slice", unit: "ms", own: lost, most: new(1000.0), note: note})
 	b.table.add(row{name: "Device back to slice", unit: "ms", own: back, most: new(1000.0), note: note})
+	if down != nil {
+		b.table.add(row{name: "Port down to slice", unit: "ms", own: down, most: new(3000.0), note: note})
+	}
 }
