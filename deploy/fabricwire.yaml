@@ -600,12 +600,16 @@ spec:
   variables:
     - name: claim
       expression: 'has(dyn(object.spec).spec) ? dyn(object.spec).spec : dyn(object.spec)'
-    # A request for one device with a selector is taken to be for a particular one.
+    # A request for one device is taken to be for a particular one if it picks by index, or has selectors that no other request has.
     - name: choices
       expression: >-
         variables.claim.devices.requests.map(r, int((has(r.exactly) ? dyn([r.exactly]) : r.firstAvailable).map(a,
           (a.deviceClassName.contains(".fabricwire.io") || a.deviceClassName == "efa.networking.k8s.aws") &&
-          has(a.count) && (a.count > 1 || !has(a.selectors)) ? int(a.count) : 0).max())).sum()
+          has(a.count) && (a.count > 1 || !has(a.selectors) ||
+            !a.selectors.exists(s, s.cel.expression.startsWith("device.attributes[device.driver].?index.orValue(")) &&
+            variables.claim.devices.requests.filter(o, has(o.exactly) && has(o.exactly.selectors) &&
+              o.exactly.deviceClassName == a.deviceClassName && o.exactly.selectors == a.selectors).size() > 1)
+          ? int(a.count) : 0).max())).sum()
   validations:
     - expression: variables.choices <= 8
       messageExpression: >-

@@ -63,16 +63,22 @@ func testSlowClaimWarning(t *testing.T, l *lab.Lab) {
 		efa     = "deviceClassName: efa.fabricwire.io"
 		nine    = "{name: a, exactly: {" + efa + ", count: 9}}"
 	)
+	var alike []string
+	for i := range 9 {
+		alike = append(alike, fmt.Sprintf(`{name: r%d, exactly: {%s, selectors: [{cel: {expression: "device.driver != ''"}}]}}`, i, efa))
+	}
 	l.WaitForLine(t, func() string { return apply(claim(nine)) }, "Warning", "choose 9 devices", warning)
 	for manifest, slow := range map[string]bool{
-		template(nine): true,
+		template(nine):                   true,
+		claim(strings.Join(alike, ", ")): true,
 		claim("{name: a, exactly: {deviceClassName: efa.networking.k8s.aws, count: 32}}"):                                                 true,
 		claim("{name: a, exactly: {" + efa + "}}, {name: b, firstAvailable: [{name: x, " + efa + ", count: 8}, {name: z, " + efa + "}]}"): true,
 		claim("{name: a, exactly: {" + efa + ", count: 8}}, {name: b, exactly: {deviceClassName: gpu.nvidia.com, count: 8}}"):             false,
 		claim("{name: a, exactly: {" + efa + ", allocationMode: All}}"):                                                                   false,
 		claim(""): false,
-		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--gpus=8"):  false,
-		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--nics=32"): false,
+		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=trn2.48xlarge", "--neuron=12"): false,
+		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--gpus=8"):      false,
+		l.Command(t, l.Kit.Fabricwire, "template", "--simulate=p5.48xlarge", "--nics=32"):     false,
 	} {
 		applied, linted := apply(manifest), run(manifest, "fabricwire lint -")
 		if !strings.Contains(applied, "created") || strings.Contains(applied, "Warning") != slow || strings.Contains(linted, warning) != slow {

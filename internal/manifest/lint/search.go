@@ -1,7 +1,11 @@
 package lint
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
@@ -14,18 +18,37 @@ type search struct {
 	constrained    bool
 }
 
-// searchOf takes a request for one device with a selector to be for a particular one, as the chart's admission policy does.
+// choiceOf returns a key that is equal for alternatives which choose among the same devices.
+func choiceOf(alternative *source.Node) string {
+	parts := []string{alternative.Text("deviceClassName")}
+	for _, selector := range alternative.Items("selectors") {
+		parts = append(parts, selector.Text("cel", "expression"))
+	}
+	return strings.Join(parts, "\x00")
+}
+
+func isPick(selector *source.Node) bool { return claim.IsPick(selector.Text("cel", "expression")) }
+
+// searchOf takes a request for one device to be for a particular one if it picks by index, or has selectors that no
+// other request has. The chart's admission policy does so too.
 func (l *linter) searchOf(c *workload.Claim) search {
 	if s, known := l.searches[c]; known {
 		return s
 	}
 	s := search{constrained: len(c.Devices.Items("constraints")) > 0}
-	for _, request := range c.Devices.Items("requests") {
+	requests, sameChoice := c.Devices.Items("requests"), map[string]int{}
+	for _, request := range requests {
+		if request.Get("firstAvailable") == nil {
+			sameChoice[choiceOf(workload.Alternatives(request)[0])]++
+		}
+	}
+	for _, request := range requests {
 		var most int64
 		for _, alternative := range workload.Alternatives(request) {
 			count, _ := alternative.Get("count").Int()
 			count = min(max(count, 1), 1<<31)
-			picks := count == 1 && len(alternative.Items("selectors")) > 0
+			selectors := alternative.Items("selectors")
+			picks := count == 1 && len(selectors) > 0 && (sameChoice[choiceOf(alternative)] <= 1 || slices.ContainsFunc(selectors, isPick))
 			if !picks && !isAll(alternative) && l.catalog.Class(alternative.Text("deviceClassName")) != (workload.Class{}) {
 				most = max(most, count)
 			}

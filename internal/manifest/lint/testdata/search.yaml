@@ -46,3 +46,19 @@ spec:
   resources: {limits: {hugepages-2Mi: 1Gi}}
   resourceClaims: [{name: a, resourceClaimTemplateName: gpus}, {name: b, resourceClaimTemplateName: eight}]
   containers: [{name: main, image: i, resources: {claims: [{name: a}, {name: b}]}}]
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: nine-alike}
+spec:
+  devices:
+    requests: # want error slow-claim
+    - {name: a, exactly: &any {deviceClassName: efa.fabricwire.io, selectors: [{cel: {expression: "device.attributes[device.driver].type == 'efa'"}}]}}
+    - {name: b, exactly: *any}
+    - {name: c, exactly: *any}
+    - {name: d, exactly: *any}
+    - {name: e, exactly: *any}
+    - {name: f, exactly: *any}
+    - {name: g, exactly: *any}
+    - {name: h, exactly: *any}
+    - {name: i, exactly: *any}
