@@ -127,10 +127,15 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 					}
 				}
 				for _, block := range blocks(text, "yaml") {
+					var err error
 					if kubernetesObject.MatchString(block) {
-						if _, err := l.Try(t, block, "kubectl", "create", "--dry-run=server", "--validate=strict", "--filename=-"); err != nil {
-							t.Error(err)
-						}
+						_, err = l.Try(t, block, "kubectl", "create", "--dry-run=server", "--validate=strict", "--filename=-")
+					} else if !otherConfiguration.MatchString(block) {
+						_, err = l.Try(t, block, "helm", "template", l.Kit.Repository+"/deploy/helm/fabricwire",
+							"--kube-version=1.37.0", "--set=image.repository=example.com/fabricwire", "--values=-")
+					}
+					if err != nil {
+						t.Error(err)
 					}
 				}
 			})
@@ -141,4 +146,6 @@ func TestWhatThePagesShowWorks(t *testing.T) {
 var (
 	fabricwireCall   = regexp.MustCompile(`(?:^|sudo |-- |\| )(fabricwire [^|>#]*)`)
 	kubernetesObject = regexp.MustCompile(`(?m)^apiVersion: (v1|apps/v1|batch/v1|resource.k8s.io/v1)$`)
+	// otherConfiguration matches the YAML of programs that this lab lacks. The rest is the chart's values.
+	otherConfiguration = regexp.MustCompile(`(?m)^(apiVersion|spec|nameReference):`)
 )
