@@ -18,7 +18,17 @@ import (
 func (n node) templateKeepsToOneFabric(t *testing.T) {
 	l := n.lab
 	n.offers(t, compute, lab.Offer{Claims: 5, Limits: 5})
-	written := l.Command(t, l.Kit.Fabricwire, "template", "--node", n.String(), "--nics=4")
+	n.Label(t, losslessLabel, "true")
+	defer n.Label(t, losslessLabel, "false")
+	n.offers(t, compute, lab.Offer{})
+	n.offers(t, lossless, lab.Offer{Claims: 10})
+
+	// Each fabric has five of them, and the scheduler would take InfiniBand's first.
+	command := []string{"template", "--node", n.String(), "--device-class", lossless.DeviceClass()}
+	if written, err := l.Try(t, "", l.Kit.Fabricwire, append(command, "--nics=6")...); err == nil {
+		t.Errorf("six cards are planned:\n%s", written)
+	}
+	written := l.Command(t, l.Kit.Fabricwire, append(command, "--nics=4", "--fabric=roce")...)
 	var template resourcev1.ResourceClaimTemplate
 	testkit.Must(t, yaml.Unmarshal([]byte(written), &template))
 	ns := l.Namespace(t)
@@ -31,7 +41,7 @@ func (n node) templateKeepsToOneFabric(t *testing.T) {
 	})
 	l.Create(t, claim, pod)
 	for _, card := range n.cards(t, pod, 4) {
-		if n.nic(card).Ports[0].LinkLayer != "InfiniBand" {
+		if n.nic(card).Ports[0].LinkLayer != "Ethernet" {
 			t.Errorf("the claim has %s", card)
 		}
 	}

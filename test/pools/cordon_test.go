@@ -7,6 +7,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/api/cordon"
@@ -105,19 +109,24 @@ func (n node) cordonUnderClaims(t *testing.T) {
 func (n node) cannotLiftItsCordon(t *testing.T) {
 	out, _ := n.cordoned(t)
 	key := cordon.DevicePrefix + n.deviceName(out[0])
-	patch := func(annotations string, flags ...string) error {
-		_, err := n.lab.Try(t, "", "kubectl", slices.Concat([]string{"patch", "node", n.String(), "--dry-run=server", "--type=merge",
-			"--patch", `{"metadata": {"annotations": ` + annotations + `}}`}, flags)...)
+	patch := func(user rest.ImpersonationConfig, annotations string, subresources ...string) error {
+		config := rest.CopyConfig(n.lab.Config)
+		config.Impersonate = user
+		_, err := kubernetes.NewForConfigOrDie(config).CoreV1().Nodes().Patch(t.Context(), n.String(), types.MergePatchType,
+			[]byte(`{"metadata": {"annotations": `+annotations+`}}`), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, subresources...)
 		return err
 	}
-	kubelet := []string{"--as=system:node:" + n.String(), "--as-group=system:nodes"}
-	for _, change := range []string{`{"` + key + `": null}`, `{"` + key + `": "fine"}`, "null"} {
-		mustSay(t, fmt.Sprint(patch(change, kubelet...)), "may not lift")
-		mustSay(t, fmt.Sprint(patch(change, append(kubelet, "--subresource=status")...)), "may not lift")
+	kubelet := rest.ImpersonationConfig{UserName: "system:node:" + n.String(), Groups: []string{"system:nodes"}}
+	lift := `{"` + key + `": null}`
+	for _, change := range []string{lift, `{"` + key + `": "fine"}`, "null"} {
+		mustSay(t, fmt.Sprint(patch(kubelet, change)), "may not lift")
+		mustSay(t, fmt.Sprint(patch(kubelet, change, "status")), "may not lift")
 	}
-	testkit.Must(t, patch(`{"example.com/note": "a kubelet's own"}`, kubelet...))
-	for account, refusal := range map[string]string{"node": "cannot patch", "controller": "only its own taint and condition"} {
-		mustSay(t, fmt.Sprint(patch(`{"`+key+`": null}`, "--as=system:serviceaccount:"+lab.DriverNamespace+":"+lab.Release+"-"+account)), refusal)
+	testkit.Must(t, patch(kubelet, `{"example.com/note": "a kubelet's own"}`))
+	for name, refusal := range map[string]string{"node": "cannot patch", "controller": "only its own taint and condition"} {
+		account := rest.ImpersonationConfig{UserName: "system:serviceaccount:" + lab.DriverNamespace + ":" + lab.Release + "-" + name}
+		mustSay(t, fmt.Sprint(patch(account, lift)), refusal)
+		mustSay(t, fmt.Sprint(patch(account, lift, "status")), refusal)
 	}
 }
 

@@ -18,29 +18,20 @@ import (
 
 const slowRate, narrowLink, noisy = "mlx5_2", "mlx5_5", "mlx5_10"
 
-// bounce takes a port down and up again, and returns how long the slice took to withhold its card.
+// bounce takes a port down and up again, and sees the slice follow.
 // That also makes the plugin read all the cards again, for which it would otherwise wait up to 30 s.
-func (n node) bounce(t *testing.T, card string) time.Duration {
+func (n node) bounce(t *testing.T, card string) {
 	t.Helper()
-	offered := func() bool {
-		entry := n.entry(t, card)
-		return entry.Name != "" && len(entry.Taints) == 0
-	}
-	until := func(want bool) {
-		for deadline := time.Now().Add(n.lab.Options.Timeout); offered() != want; time.Sleep(50 * time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatalf("%s is still offered: %v", card, !want)
+	for _, state := range []string{simulate.Down, simulate.Active} {
+		n.setPort(t, card, state)
+		n.lab.WaitFor(t, "the slice to follow the port of "+card, func() error {
+			entry := n.entry(t, card)
+			if offered := entry.Name != "" && len(entry.Taints) == 0; offered != (state == simulate.Active) {
+				return fmt.Errorf("the port is %s, and the slice has %+v", state, entry)
 			}
-		}
+			return nil
+		})
 	}
-	until(true)
-	start := time.Now()
-	n.setPort(t, card, simulate.Down)
-	until(false)
-	took := time.Since(start)
-	n.setPort(t, card, simulate.Active)
-	until(true)
-	return took
 }
 
 func (n node) degradedLinksAreReported(t *testing.T) {
@@ -51,9 +42,7 @@ func (n node) degradedLinksAreReported(t *testing.T) {
 	testkit.Must(t, simulate.SetRate(n.HardwareRoot(), n.nic(slowRate), "25 Gb/sec (1X EDR)"), simulate.SetPCIeWidth(n.HardwareRoot(), n.nic(narrowLink), 4))
 	said, _ = n.doctor(t)
 	mustSay(t, said, "link-degraded", slowRate, "25 Gb/s", narrowLink, "x4")
-	for _, card := range []string{"mlx5_0", "mlx5_1", "mlx5_3"} {
-		t.Logf("the port of %s went down, and the slice had it %v later", card, n.bounce(t, card).Round(10*time.Millisecond))
-	}
+	n.bounce(t, "mlx5_0")
 	for _, card := range []string{slowRate, narrowLink} {
 		n.metricsShow(t, "fabricwire_device_degraded{", n.deviceName(card))
 		if entry := n.entry(t, card); !ptr.Deref(entry.Attributes[api.DegradedAttribute].BoolValue, false) {

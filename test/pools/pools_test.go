@@ -16,13 +16,14 @@ import (
 
 var options = lab.KubernetesFlag()
 
-// The pools of the manual's values, and the default ones.
+// The pools of the manual's values, that of byLabel, and the default ones.
 var (
-	ib      = api.Pool{Name: "ib", Resource: "rdma/ib", Shares: 63}
-	storage = api.Pool{Name: "storage", Resource: "example.com/storage", Shares: 4}
-	compute = api.Pool{Name: "compute", Resource: "example.com/compute"}
-	efa     = api.Pool{Name: "efa", Resource: string(lab.EFAResource)}
-	rdma    = api.Pool{Name: "rdma", Resource: "rdma/hca"}
+	ib       = api.Pool{Name: "ib", Resource: "rdma/ib", Shares: 63}
+	storage  = api.Pool{Name: "storage", Resource: "example.com/storage", Shares: 4}
+	compute  = api.Pool{Name: "compute", Resource: "example.com/compute"}
+	lossless = api.Pool{Name: "lossless"}
+	efa      = api.Pool{Name: "efa", Resource: string(lab.EFAResource)}
+	rdma     = api.Pool{Name: "rdma", Resource: "rdma/hca"}
 )
 
 // storageMemlock takes the place of the manual's 64Gi, which a lab may be unable to set.
@@ -42,10 +43,16 @@ func readManual(t *testing.T, l *lab.Lab) manual {
 }
 
 // byLabel is a pool that only some nodes have.
-const byLabel = "  - {name: lossless, nodeSelector: {example.com/lossless: \"true\"}}\n"
+const byLabel = "pools:\n  - {name: lossless, nodeSelector: {" + losslessLabel + ": \"true\"}}\n"
+
+const losslessLabel = "example.com/lossless"
 
 func (m manual) values(t *testing.T, more ...string) []string {
-	return slices.Concat([]string{lab.DefaultValues(t), m.devices, m.allCards + strings.TrimPrefix(m.pools, "pools:\n") + byLabel}, more)
+	pools := byLabel + strings.ReplaceAll(m.allCards+m.pools, "pools:\n", "")
+	if !lab.Full() {
+		more = append(more, "takeoverDelay: 5s")
+	}
+	return slices.Concat([]string{lab.DefaultValues(t), m.devices, pools}, more)
 }
 
 func TestPools(t *testing.T) {
@@ -82,7 +89,7 @@ func TestPools(t *testing.T) {
 				step{"degraded links are reported", links.degradedLinksAreReported},
 				step{"errors that rise", links.risingErrors})
 			inOrder(t, "sriov",
-				step{"template keeps to one fabric", sriov.templateKeepsToOneFabric},
+				step{"a label chooses a pool, in which template keeps to one fabric", sriov.templateKeepsToOneFabric},
 				step{"a label chooses cards", sriov.labelChoosesCards},
 				step{"a virtual function is down", sriov.virtualFunctionDown},
 				step{"fewer virtual functions", sriov.fewerVirtualFunctions})
@@ -90,8 +97,7 @@ func TestPools(t *testing.T) {
 				step{"a spare port", ordinary.sparePort},
 				step{"a missing module", ordinary.missingModule},
 				step{"a bond is formed", ordinary.bondIsFormed},
-				step{"switchdev", ordinary.switchdev},
-				step{"a label chooses a pool", ordinary.labelChoosesPool})
+				step{"switchdev", ordinary.switchdev})
 		})
 
 		withhold := "devices: {withholdDegraded: true}"

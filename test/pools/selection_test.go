@@ -103,12 +103,3 @@ func (n node) labelChoosesCards(t *testing.T) {
 	n.lab.DeletePods(t, holder)
 	n.offers(t, rdma, lab.Offer{Claims: 4, Limits: 4})
 }
-
-func (n node) labelChoosesPool(t *testing.T) {
-	lossless := api.Pool{Name: "lossless"}
-	n.offers(t, lossless, lab.Offer{})
-	n.Label(t, "example.com/lossless", "true")
-	n.offers(t, rdma, lab.Offer{})
-	n.offers(t, lossless, lab.Offer{Claims: 2})
-	n.cards(t, n.claim(t, n.lab.Namespace(t), "all", lossless, 0), 2)
-}

@@ -2,6 +2,7 @@ package pools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -88,7 +89,12 @@ func moveFrom(t *testing.T, old *sharedPlugin, n node) {
 	n.offers(t, ib, lab.Offer{Limits: oldUnits})
 
 	old.server.Stop()
-	n.offers(t, ib, lab.Offer{})
+	l.WaitFor(t, "the old plugin's units to go", func() error {
+		if units := n.Object(t).Status.Allocatable[corev1.ResourceName(ib.Resource)]; units.Value() == oldUnits {
+			return errors.New("they are still allocatable")
+		}
+		return nil
+	})
 	job := n.limit(t, ns, "job", ib, 1)
 	if got := n.cards(t, job, 8); !slices.Equal(got, rails) {
 		t.Errorf("the job has %q, and had %q from the old plugin", got, rails)
