@@ -97,7 +97,7 @@ scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 # PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
 	@go -C test/bench test -timeout 0 -run '^(TestBench|TestEmulatedEFA)$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
-		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE)) $(if $(KUBERNETES),-kubernetes $(KUBERNETES))
+		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE)) $(if $(KUBERNETES),-kubernetes $(KUBERNETES)) $(if $(MACHINE),-machine '$(MACHINE)')
 
 SEED ?= 1
 PODS ?= 2000
