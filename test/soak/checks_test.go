@@ -70,6 +70,7 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 		"no Event for a card that kept its number":  warning(bare("x", 5, "c", "2"), "Started", 5),
 		"an Event after the change":                 warning(bare("x", 5, "a", "0"), "DeviceChanged", 10),
 		"a lost card as a tainted entry":            offer(a, b, c, tainted(d)),
+		"a holder from before the cordon":           checkNoNewHolder(map[string]string{"x": "a", "y": "b"}, map[string]string{"x": ""}, []string{"a"}),
 		"the lock file":                             leftover("plugin/serialize.lock"),
 		"a heap within the allowance":               checkFootprint(idle, footprint{50, 3000 + heapAllowance}),
 	} {
@@ -99,6 +100,7 @@ func TestEachCheckTellsRightFromWrong(t *testing.T) {
 		"a sound card with a taint": offer(a, b, tainted(c)),
 		"a lost card on offer":      offer(a, b, c, d),
 		"a card on offer twice":     offer(a, a, b, c),
+		"a new holder in a cordon":  checkNoNewHolder(map[string]string{"x": "a"}, nil, []string{"a"}),
 		"a spec":                    leftover("cdi/x.json"),
 		"a state file":              leftover("plugin/claims/x.json"),
 		"a scratch file":            leftover("plugin/.scratch"),

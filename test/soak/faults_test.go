@@ -50,6 +50,7 @@ var faults = []fault{
 	{name: "device removed", weight: 6, inject: (*soak).removeDevice},
 	{name: "card lost a command", weight: 5, inject: (*soak).loseCommand},
 	{name: "firmware hung", weight: 2, inject: (*soak).hangFirmware},
+	{name: "cards cordoned", weight: 4, inject: (*soak).cordonCards},
 	{name: "devices renumbered", weight: 11, inject: (*soak).renumberDevices, nests: true},
 	{name: "pod force-deleted", weight: 8, inject: (*soak).forceDelete},
 }

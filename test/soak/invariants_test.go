@@ -25,13 +25,14 @@ const (
 	recovers    invariant = "the plugin comes back, and restarts for no other cause"
 	published   invariant = "the slices equal the hardware"
 	remembered  invariant = "a vanished or hung card is known as such"
+	cordoned    invariant = "a cordoned card takes no new holder"
 	tidy        invariant = "no file is left over"
 	unstuck     invariant = "no pod is stuck"
 	losesLoudly invariant = "a claim that loses a race is told which card, and a limit fails at admission"
 	noLeak      invariant = "heap and goroutines return to their idle level"
 )
 
-var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, remembered, tidy, unstuck, losesLoudly, noLeak}
+var invariants = []invariant{exclusive, ownDevices, limited, warned, recovers, published, remembered, cordoned, tidy, unstuck, losesLoudly, noLeak}
 
 // allotment is what the scheduler gave to the requests that a container names. It is empty for a bystander.
 type allotment struct {
