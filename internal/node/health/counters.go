@@ -21,26 +21,44 @@ const (
 type counters struct{ lost, alive hostfs.Gauge }
 
 func (c *counters) lostCommands(host *device.Host, d *device.Device) (uint64, bool) {
-	return readCounter(&c.lost, host, d, LostCommands)
+	return c.read(LostCommands, host, d)
 }
 
 func (c *counters) keepAlives(host *device.Host, d *device.Device) (uint64, bool) {
-	return readCounter(&c.alive, host, d, KeepAlives)
+	return c.read(KeepAlives, host, d)
 }
 
-// readCounter opens only what [device.Host.Counters] has read, which knows where that is safe.
-func readCounter(gauge *hostfs.Gauge, host *device.Host, d *device.Device, name string) (uint64, bool) {
-	if value, ok := gauge.Read(); ok {
+func (c *counters) gauge(name string) *hostfs.Gauge {
+	switch name {
+	case LostCommands:
+		return &c.lost
+	case KeepAlives:
+		return &c.alive
+	}
+	return nil
+}
+
+func (c *counters) close() {
+	c.lost.Close()
+	c.alive.Close()
+}
+
+// read opens only what [device.Host.Counters] has read, which knows where that is safe. One search opens both counters.
+func (c *counters) read(name string, host *device.Host, d *device.Device) (value uint64, ok bool) {
+	if value, ok := c.gauge(name).Read(); ok {
 		return value, true
 	}
-	for _, counter := range host.Counters(*d, func(candidate string) bool { return candidate == name }) {
+	for _, counter := range host.Counters(*d, func(candidate string) bool { return c.gauge(candidate) != nil }) {
 		// Older kernels list these with the port too, where each read is a command.
-		if counter.Port == 0 {
-			gauge.Open(host.FS(), d.SysPath[1:]+"/hw_counters/"+name)
-			return counter.Value, true
+		if counter.Port != 0 {
+			continue
+		}
+		c.gauge(counter.Name).Open(host.FS(), d.SysPath[1:]+"/hw_counters/"+counter.Name)
+		if counter.Name == name {
+			value, ok = counter.Value, true
 		}
 	}
-	return 0, false
+	return value, ok
 }
 
 func answersCommand(host *device.Host, d *device.Device) bool {

@@ -40,7 +40,7 @@ func findHung(host *device.Host, devices []device.Device) map[string]Fault {
 	for d := range efas(devices) {
 		pending[d.Name] = verdicts.Start(d.Name, func() bool {
 			var c counters
-			defer c.alive.Close()
+			defer c.close()
 			before, _ := c.keepAlives(host, d)
 			if before == 0 {
 				return false
