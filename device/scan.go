@@ -211,12 +211,21 @@ func (h *Host) Current(d Device) bool {
 	return current
 }
 
+// sameCard reports whether d's verbs name still stands for d.
+func (h *Host) sameCard(d Device) bool {
+	// A PCI function is named after its address, which is a part of the path.
+	if target, err := hostfs.Target(h.fsys, path.Join(verbsClass, d.IBName)); err == nil && d.Address != "" {
+		return "/"+target == d.SysPath && d.Name == h.distinctName(Device{Name: functionName(d.Address), IBName: d.IBName})
+	}
+	now, failure := h.identify(d.IBName)
+	return failure == nil && now.SysPath == d.SysPath && d.Name == h.distinctName(now)
+}
+
 func (h *Host) unchanged(d Device) bool {
 	if d.Type == Neuron {
 		return h.sameNeuron(d.Nodes[0])
 	}
-	now, failure := h.identify(d.IBName)
-	current := failure == nil && now.SysPath == d.SysPath && d.Name == h.distinctName(now)
+	current := h.sameCard(d)
 	for _, node := range d.Nodes {
 		current = current && h.owns(d.IBName, uverbsClass, node)
 	}

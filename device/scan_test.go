@@ -278,6 +278,16 @@ func TestCurrentNoticesSwappedNumbersAndSwappedNames(t *testing.T) {
 	}
 }
 
+func TestCurrentNoticesAnotherFunctionUnderTheSameNameAndNumber(t *testing.T) {
+	m := machine(t, "roce")
+	d := scan(t, FromFS(m.FS())).Devices[0]
+	a, b := &m.NICs[0], &m.NICs[1]
+	a.IBName, a.Verbs, b.IBName, b.Verbs = b.IBName, b.Verbs, a.IBName, a.Verbs
+	if FromFS(m.FS()).Current(d) {
+		t.Errorf("%s is still current", d.Name)
+	}
+}
+
 var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 func TestRandomDamageNeverGivesADeviceAnotherCardsNode(t *testing.T) {
