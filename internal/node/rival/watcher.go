@@ -95,7 +95,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		socketChanged, allocated wake.Signal
 		calm                     = calmInterval
 	)
-	err := dirwatch.Start(ctx, append([]string{w.Self.KubeletDir}, w.Self.socketDirs()...), func(event dirwatch.Event) {
+	err := dirwatch.Start(ctx, w.watchedDirs(), func(event dirwatch.Event) {
 		// The kubelet keeps its checkpoints there too.
 		name := path.Base(event.Path)
 		checkpoint := strings.HasPrefix(name, ".") || strings.Contains(name, "checkpoint") || strings.HasSuffix(name, "_state")
@@ -131,6 +131,19 @@ func (w *Watcher) Run(ctx context.Context) error {
 		host, changed = w.Host()
 		w.Check(ctx)
 	}
+}
+
+// watchedDirs has the kubelet's own directory only if a socket directory has yet to appear there.
+// The kubelet writes into it several times for each pod.
+func (w *Watcher) watchedDirs() []string {
+	dirs := w.Self.socketDirs()
+	if slices.ContainsFunc(dirs, func(dir string) bool {
+		_, err := fs.Stat(w.Listing, nodefs.Name(dir))
+		return err != nil
+	}) {
+		return append([]string{w.Self.KubeletDir}, dirs...)
+	}
+	return dirs
 }
 
 // lastForeignSocket returns when the newest socket of another program was made, or the zero time.
