@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +32,7 @@ type Ledger struct {
 	// lock holds a stamp that every writer changes, which tells the other
 	// process to read the files again.
 	lock    *os.File
-	stamp   [8]byte
+	stamp   atomic.Pointer[stamp]
 	loaded  bool
 	changed wake.Signal
 
@@ -44,13 +45,21 @@ type Ledger struct {
 	waiting map[string]waiter
 }
 
-func (l *Ledger) refresh() error {
-	var stamp [8]byte
-	if _, err := l.lock.ReadAt(stamp[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return err
+type stamp [8]byte
+
+// readStamp also reports whether that is the one which this process knows. It needs no lock.
+func (l *Ledger) readStamp() (now stamp, known bool, err error) {
+	if _, err := l.lock.ReadAt(now[:], 0); err != nil && !errors.Is(err, io.EOF) {
+		return now, false, err
 	}
-	if l.loaded && stamp == l.stamp {
-		return nil
+	last := l.stamp.Load()
+	return now, last != nil && *last == now, nil
+}
+
+func (l *Ledger) refresh() error {
+	now, known, err := l.readStamp()
+	if err != nil || l.loaded && known {
+		return err
 	}
 	entries, err := os.ReadDir(l.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -65,7 +74,8 @@ func (l *Ledger) refresh() error {
 	if err := l.loadLimits(); err != nil {
 		return err
 	}
-	l.loaded, l.stamp = true, stamp
+	l.loaded = true
+	l.stamp.Store(new(now))
 	l.changed.Fire()
 	return nil
 }
@@ -178,7 +188,9 @@ func (l *Ledger) Delete(uid string) error {
 // touch comes before the change, so that a writer killed in between is noticed too.
 func (l *Ledger) touch() error {
 	l.changed.Fire()
-	_, _ = rand.Read(l.stamp[:])
-	_, err := l.lock.WriteAt(l.stamp[:], 0)
+	var next stamp
+	_, _ = rand.Read(next[:])
+	l.stamp.Store(&next)
+	_, err := l.lock.WriteAt(next[:], 0)
 	return err
 }

@@ -58,6 +58,12 @@ func (s *Store) Close() error {
 // ledger, or finds that the other one has.
 func (s *Store) Changed() <-chan struct{} { return s.ledger.changed.Wait() }
 
+// Outdated reports whether the other process may have changed the ledger since this one last used it. It waits for no lock.
+func (s *Store) Outdated() bool {
+	_, known, _ := s.ledger.readStamp()
+	return !known
+}
+
 // Dirs returns the directories in which the other process's changes show.
 func (s *Store) Dirs() []string { return []string{filepath.Dir(s.ledger.dir), s.ledger.dir} }
 

@@ -42,6 +42,19 @@ func golden(t *testing.T) []byte {
 	return data
 }
 
+func TestOnlyTheOtherProcessOutdatesAStore(t *testing.T) {
+	dir := t.TempDir()
+	writer, reader := open(t, dir, "boot"), open(t, dir, "boot")
+	testkit.Must(t, writer.With(t.Context(), func(l *Ledger) error { return l.Put(holding("u1", "a")) }))
+	if writer.Outdated() || !reader.Outdated() {
+		t.Errorf("the writer is outdated: %t; the reader: %t", writer.Outdated(), reader.Outdated())
+	}
+	testkit.Must(t, reader.With(t.Context(), func(*Ledger) error { return nil }))
+	if reader.Outdated() {
+		t.Error("the reader is still outdated once it has read")
+	}
+}
+
 func TestVersion1StateOpensWhole(t *testing.T) {
 	dir, _ := dirWithState(t, golden(t))
 	want := &Grant{

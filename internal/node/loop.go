@@ -2,7 +2,9 @@ package node
 
 import (
 	"context"
+	"maps"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -64,6 +66,21 @@ func nextState(in inputs, states []health.State, before turns, now time.Time, de
 	return s, after
 }
 
+// standsWith reports whether nextState would return s and its turns again, had only in.use changed to use. That is so for
+// most claims that come and go, and takes a small part of the time to find out.
+func (s *State) standsWith(use grant.Use, in inputs, before turns, now time.Time, delay time.Duration) bool {
+	if !maps.EqualFunc(use.Limits, in.use.Limits, slices.Equal) {
+		return false
+	}
+	in.use = use
+	devices, after := divide(s.Devices, in, before, now, delay)
+	return maps.Equal(before, after) && slices.EqualFunc(s.Devices, devices, func(was, is Device) bool {
+		is = withhold(is, in)
+		return is.NoClaims == was.NoClaims && is.NoLimits == was.NoLimits &&
+			is.Claimed == was.Claimed && is.ClaimShares == was.ClaimShares && is.LimitViaDRA == was.LimitViaDRA
+	})
+}
+
 // loop owns the State. Sources send it news, and nothing that it does can wait.
 type loop struct {
 	news    chan news
@@ -72,7 +89,9 @@ type loop struct {
 }
 
 type news struct {
+	// apply is nil if the news is the ledger's use.
 	apply func(*inputs)
+	use   grant.Use
 	// taken is closed once the State shows it.
 	taken chan struct{}
 }
@@ -84,8 +103,13 @@ func newLoop() *loop {
 }
 
 // tell changes the inputs, and returns when the State shows that or the loop has stopped.
-func (l *loop) tell(apply func(*inputs)) {
-	n := news{apply, make(chan struct{})}
+func (l *loop) tell(apply func(*inputs)) { l.send(news{apply: apply}) }
+
+// tellUse is tell for the ledger, which changes with every pod.
+func (l *loop) tellUse(use grant.Use) { l.send(news{use: use}) }
+
+func (l *loop) send(n news) {
+	n.taken = make(chan struct{})
 	select {
 	case l.news <- n:
 		<-n.taken
@@ -111,7 +135,15 @@ func (l *loop) run(ctx context.Context, config *Config) {
 			return
 		case <-turnEnds:
 		case n = <-l.news:
-			n.apply(&in)
+			if n.apply != nil {
+				n.apply(&in)
+				break
+			}
+			stands := l.current.Load().standsWith(n.use, in, current, time.Now(), config.ReturnDelay)
+			if in.use = n.use; stands {
+				close(n.taken)
+				continue
+			}
 		}
 		var states []health.State
 		settled, now := false, time.Now()

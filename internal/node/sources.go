@@ -76,7 +76,7 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 			return l.Use(time.Now())
 		})
 		if err == nil {
-			p.loop.tell(func(in *inputs) { in.use = use })
+			p.loop.tellUse(use)
 		}
 		return err
 	}
@@ -84,7 +84,12 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 	// The other process of an update changes the ledger too.
 	var written wake.Signal
 	changed, byOther := p.env.Ledger.Changed(), written.Wait()
-	if err := dirwatch.Start(p.supporting.ctx, p.env.Ledger.Dirs(), func(dirwatch.Event) { written.Fire() }); err != nil {
+	err := dirwatch.Start(p.supporting.ctx, p.env.Ledger.Dirs(), func(dirwatch.Event) {
+		if p.env.Ledger.Outdated() {
+			written.Fire()
+		}
+	})
+	if err != nil {
 		logger.Error(err, "Cannot watch the ledger; polling instead")
 		interval = 2 * time.Second
 	}
@@ -92,7 +97,8 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 		return err
 	}
 	p.background(func(ctx context.Context) error {
-		for wake.Sleep(ctx, ledgerRest) {
+		for {
+			rested := time.Now().Add(ledgerRest)
 			select {
 			case <-ctx.Done():
 				return nil
@@ -100,12 +106,14 @@ func (p *Plugin) followLedger(ctx context.Context) error {
 			case <-byOther:
 			case <-time.After(interval):
 			}
+			if rest := time.Until(rested); rest > 0 {
+				wake.Sleep(ctx, rest)
+			}
 			changed, byOther = p.env.Ledger.Changed(), written.Wait()
 			if err := read(ctx); err != nil && ctx.Err() == nil {
 				logger.Error(err, "Cannot read the ledger; will retry")
 			}
 		}
-		return nil
 	})
 	return nil
 }

@@ -1,6 +1,9 @@
 package node
 
 import (
+	"maps"
+	"math/rand/v2"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -15,18 +18,23 @@ import (
 // moment has a letter for each of three EFAs and an InfiniBand card.
 type moment struct {
 	second int
-	// held is by a Claim, a Limit, a limit through DRA (X), or nobody.
+	// held is by a Claim, a claim's Share, a Limit, a limit through DRA (X), or nobody.
 	held string
 	// offered is through Both APIs, only to Claims, only to Limits, or not at all.
 	offered string
 }
 
 func useOf(held string) grant.Use {
-	use := grant.Use{Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Limits: map[string][]grant.Hold{}, Unknown: strings.Contains(held, "?")}
+	use := grant.Use{
+		Claims: map[string]string{}, LimitsViaDRA: map[string]bool{}, Shares: map[string]int{}, Limits: map[string][]grant.Hold{},
+		Unknown: strings.Contains(held, "?"),
+	}
 	for i, holder := range held {
 		switch card := string(rune('a' + i)); holder {
 		case 'C', 'X':
 			use.Claims[card], use.LimitsViaDRA[card] = "ml/claim", holder == 'X'
+		case 'S':
+			use.Claims[card], use.Shares[card] = "ml/sharer", 1
 		case 'L':
 			use.Limits[card] = []grant.Hold{grant.HoldOf("", card)}
 		}
@@ -71,6 +79,36 @@ func TestTheAPIsTakeTurnsAtEachClass(t *testing.T) {
 				t.Errorf("%s: at %d s with %s: got %s, want %s", name, m.second, m.held, got, m.offered)
 			}
 		}
+	}
+}
+
+func TestAStateStandsExactlyIfItWouldBeComputedAgain(t *testing.T) {
+	var states []health.State
+	for i, kind := range []device.Type{device.EFA, device.EFA, device.InfiniBand} {
+		states = append(states, health.State{Device: device.Device{Name: string(rune('a' + i)), Type: kind}})
+	}
+	random, stood := rand.New(rand.NewPCG(1, 0)), 0
+	for _, mode := range []api.Mode{api.Both, api.DRA, api.DevicePlugin} {
+		held, now := []byte("---"), time.Unix(0, 0)
+		in := inputs{plan: defaults, mode: mode, use: useOf(string(held))}
+		state, current := nextState(in, states, nil, now, api.ReturnDelay)
+		for range 2000 {
+			held[random.IntN(len(held))] = "----CCCCLXS?"[random.IntN(12)]
+			use := useOf(string(held))
+			now = now.Add(time.Duration(random.IntN(10)) * time.Second)
+			stands, sameLimits := state.standsWith(use, in, current, now, api.ReturnDelay), reflect.DeepEqual(use.Limits, in.use.Limits)
+			in.use = use
+			next, after := nextState(in, states, current, now, api.ReturnDelay)
+			if want := sameLimits && reflect.DeepEqual(state, next) && maps.Equal(current, after); stands != want {
+				t.Fatalf("under %s with %s: got %t, from\n%+v to\n%+v", mode, held, stands, state, next)
+			} else if stands {
+				stood++
+			}
+			state, current = next, after
+		}
+	}
+	if stood == 0 {
+		t.Error("no State stood")
 	}
 }
 
