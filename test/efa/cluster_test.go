@@ -37,14 +37,15 @@ func (c cluster) run(t *testing.T) {
 		c.waitForBothCards(t, node)
 		wantText(t, node.Shell(t, "grep Uid /proc/"+pluginPID(t, node)+"/status"), "\t1000\t1000\t1000\t1000")
 	}
-	t.Run("verify cordons a silent card", c.verifySilentCard)
+	t.Run("verify cordons a card that corrupts data", c.verifyCorruptingCard)
 	t.Run("a hung card", func(t *testing.T) { c.hungCard(t, c.nodes[0], c.nodes[0].EFAs[0]) })
 	if lab.Full() {
+		t.Run("MPI by limit, and status of its pod", func(t *testing.T) { c.bytesMove(t, c.mpi(t, vm.Libfabric1, vm.ByLimit)) })
 		t.Run("verify passes a sound cluster on libfabric 2", c.verifySound)
+		t.Run("verify finds a closed security group", c.verifyClosedGroup)
 		t.Run("verify finds a slow card", c.verifySlowCard)
 		t.Run("verify finds a node that is cut off", c.verifyNodeCutOff)
-		t.Run("verify finds a closed security group", c.verifyClosedGroup)
-		t.Run("MPI by limit, and status of its pod", func(t *testing.T) { c.bytesMove(t, c.mpi(t, vm.Libfabric1, vm.ByLimit)) })
+		t.Run("verify cordons a silent card", c.verifySilentCard)
 		for _, stack := range []vm.Stack{vm.Libfabric2, vm.Libfabric1} {
 			t.Run("the hardware check on "+string(stack), func(t *testing.T) { c.hardwareCheck(t, stack) })
 		}

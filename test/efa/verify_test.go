@@ -5,13 +5,11 @@ import (
 	"errors"
 	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fabricwire/fabricwire/internal/output/finding"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/internal/verify/report"
 	"github.com/fabricwire/fabricwire/test/lab"
@@ -51,9 +49,17 @@ func (c cluster) verify(t *testing.T, stack vm.Stack, wantStatus int, flags ...s
 	if status := cmd.ProcessState.ExitCode(); status != wantStatus {
 		t.Errorf("it exits %d, want %d", status, wantStatus)
 	}
-	if left := c.Kubectl(t, "get", "pods,resourceclaims,jobs", "--namespace", namespace, "--output=name"); left != "" {
+	// On a busy host, a guest can take longer to end a pod than verify waits, which it then says.
+	left := c.Kubectl(t, "get", "pods,resourceclaims,jobs", "--namespace", namespace, "--output=name")
+	if left != "" && messageOf(r, "not-yet-removed") == "" {
 		t.Errorf("it leaves behind:\n%s", left)
 	}
+	c.WaitFor(t, "its objects to go", func() error {
+		if left := c.Kubectl(t, "get", "pods,resourceclaims,jobs", "--namespace", namespace, "--output=name"); left != "" {
+			return errors.New(left)
+		}
+		return nil
+	})
 	reported := cardsOf(r)
 	for _, node := range c.nodes {
 		for _, card := range node.EFAs {
@@ -64,6 +70,16 @@ func (c cluster) verify(t *testing.T, stack vm.Stack, wantStatus int, flags ...s
 		}
 	}
 	return r
+}
+
+// messageOf returns that of a report's finding, or "" if it has none with the code.
+func messageOf(r report.Report, code string) string {
+	for _, f := range r.Findings {
+		if f.Code == code {
+			return f.Message
+		}
+	}
+	return ""
 }
 
 // cardsOf returns a report's cards by their cardName.
@@ -104,20 +120,36 @@ func (c cluster) verifySound(t *testing.T) {
 	c.wantCards(t, c.verify(t, vm.Libfabric2, 0), nil)
 }
 
-// verifySilentCard breaks a card that the scheduler would choose first, so the job runs only if the cordon holds.
-func (c cluster) verifySilentCard(t *testing.T) {
+// verifyCorruptingCard is the find that waits out no time-out, so it is quick, and holds however busy the host is.
+func (c cluster) verifyCorruptingCard(t *testing.T) {
 	node, card := c.nodes[1], c.nodes[1].EFAs[0]
+	card.Corrupt(true)
+	defer card.Corrupt(false)
+	c.findAndAvoid(t, node, card, "the data arrived corrupt")
+}
+
+func (c cluster) verifySilentCard(t *testing.T) {
+	node, card := c.nodes[0], c.nodes[0].EFAs[0]
 	card.Drop(efacard.Silently)
 	defer card.Drop(efacard.NoLoss)
+	c.findAndAvoid(t, node, card, "no answer", vm.SilenceTimeout)
+}
+
+// findAndAvoid is for a broken card that the scheduler would choose first, so that the job runs only if the cordon holds.
+func (c cluster) findAndAvoid(t *testing.T, node *vm.Node, card *vm.EFA, why string, flags ...string) {
+	defer func() {
+		for _, node := range c.nodes {
+			c.Command(t, c.Kit.Fabricwire, "uncordon", node.Name)
+		}
+	}()
 	unpace := vm.Pace(c.nodes)
-	r := c.verify(t, vm.Libfabric1, 1, "--cordon")
+	r := c.verify(t, vm.Libfabric1, 1, append(flags, "--cordon")...)
 	unpace()
-	defer c.Command(t, c.Kit.Fabricwire, "uncordon", node.Name)
 	c.wantCards(t, r, map[*vm.EFA]verdict{card: {report.Failed, report.CauseCard}})
+	wantText(t, cardsOf(r)[cardName(node, card)].Message, why)
 	if !slices.Equal(r.Cordoned, []string{cardName(node, card)}) {
 		t.Fatalf("it cordons %q", r.Cordoned)
 	}
-	c.waitForBothCards(t, c.nodes[0])
 	c.Node(t, node.Name).WaitForOffer(t, lab.Offer{Claims: 1, Limits: 1})
 	t.Run("MPI by claim on the other cards", func(t *testing.T) { c.mpi(t, vm.Libfabric1, vm.ByClaim) })
 }
@@ -125,16 +157,16 @@ func (c cluster) verifySilentCard(t *testing.T) {
 func (c cluster) verifySlowCard(t *testing.T) {
 	defer vm.Pace(c.nodes)()
 	card := c.nodes[0].EFAs[1]
-	card.Slow(4 * vm.PacketTime)
-	c.wantCards(t, c.verify(t, vm.Libfabric1, 1, "--pair-timeout=2m"), map[*vm.EFA]verdict{card: {report.Slow, report.CauseSlow}})
+	card.Slow(3 * vm.PacketTime)
+	c.wantCards(t, c.verify(t, vm.Libfabric1, 1), map[*vm.EFA]verdict{card: {report.Slow, report.CauseSlow}})
 }
 
+// verifyNodeCutOff needs no Pace, since only one pair works.
 func (c cluster) verifyNodeCutOff(t *testing.T) {
-	defer vm.Pace(c.nodes)()
 	node := c.nodes[1]
 	node.Drop(efacard.Silently)
 	defer node.Drop(efacard.NoLoss)
-	r, blamed := c.verify(t, vm.Libfabric1, 1), verdict{report.Failed, report.CauseNode}
+	r, blamed := c.verify(t, vm.Libfabric1, 1, "--pair-timeout=1m"), verdict{report.Failed, report.CauseNode}
 	c.wantCards(t, r, map[*vm.EFA]verdict{node.EFAs[0]: blamed, node.EFAs[1]: blamed})
 	for _, n := range r.Nodes {
 		if (verdict{n.Verdict, n.Cause} == blamed) != (n.Name == node.Name) {
@@ -152,13 +184,10 @@ func (c cluster) verifyClosedGroup(t *testing.T) {
 			want[card] = verdict{report.Unknown, report.CauseFabric}
 		}
 	}
-	r := c.verify(t, vm.Libfabric1, 1, "--cordon")
+	// No pair works, so the default time-out cannot be too short.
+	r := c.verify(t, vm.Libfabric1, 1, "--cordon", "--pair-timeout=20s")
 	c.wantCards(t, r, want)
-	if !slices.ContainsFunc(r.Findings, func(f finding.Finding) bool {
-		return f.Code == "every-pair-fails" && strings.Contains(f.Message+f.Fix, "security group")
-	}) {
-		t.Error("no finding names the security group")
-	}
+	wantText(t, messageOf(r, "every-pair-fails"), "security group")
 	if len(r.Cordoned) > 0 {
 		t.Errorf("it cordons %q", r.Cordoned)
 	}

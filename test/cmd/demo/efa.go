@@ -71,7 +71,7 @@ func findSilentCard(t *terminal, l *lab.Lab, namespace string, nodes []*vm.Node)
 
 	step("verify sends traffic through every card, finds that one, and takes it out")
 	defer vm.Pace(nodes)()
-	verify := vm.Verify(t, l, namespace, vm.Libfabric1, "--cordon")
+	verify := vm.Verify(t, l, namespace, vm.Libfabric1, vm.SilenceTimeout, "--cordon")
 	fmt.Println("$ fabricwire", strings.Join(verify.Args[1:], " "))
 	verify.Stdout, verify.Stderr = os.Stdout, os.Stdout
 	if err := verify.Run(); verify.ProcessState.ExitCode() != 1 {

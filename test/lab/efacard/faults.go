@@ -21,11 +21,18 @@ type faults struct {
 	// busyUntil is when a slow card will have dealt with the packets so far.
 	busyUntil time.Time
 	noRDMA    bool
+	corrupts  bool
 }
 
 // Drop sets what happens to the card's packets, in both directions.
 func (c *Card) Drop(loss Loss) {
 	c.fabric.change(func() { c.loss = loss })
+}
+
+// Corrupt sets whether the card changes the last byte of each message of over 1 KiB that it sends or receives.
+// That spares the libraries' own headers and handshakes, so only a program that checks its data can tell.
+func (c *Card) Corrupt(corrupts bool) {
+	c.fabric.change(func() { c.corrupts = corrupts })
 }
 
 // Slow makes the card take that long over each packet that it sends or receives, one packet at a time. Zero ends it.
@@ -75,6 +82,14 @@ func (c *Card) lossTo(peer *Card) Loss {
 		return Silently
 	}
 	return peer.loss
+}
+
+// carry returns a message as it arrives from a peer.
+func (c *Card) carry(peer *Card, message []byte) []byte {
+	if (c.corrupts || peer.corrupts) && len(message) > 1<<10 {
+		message[len(message)-1] ^= 0xff
+	}
+	return message
 }
 
 // occupy returns when the card is done with that many more packets, which reach it at the given time.

@@ -144,7 +144,7 @@ func (qp *queuePair) receive(from *queuePair, w *work, payload buffer) workStatu
 			status = workTooLong
 		}
 		if status == workOK {
-			target.fill(slices.Concat(payload...))
+			target.fill(c.carry(from.card, slices.Concat(payload...)))
 		}
 	}
 	const recvQueue, withImmediate = 2 << 1, 1 << 3
