@@ -20,7 +20,7 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-// prepareKueue adds two directories to the kit's Path: that of Kueue's binary, and last that of its CRDs.
+// prepareKueue adds Kueue to the kit's Path, and the directory of its CRDs to the end of HostDirs.
 func prepareKueue(ctx context.Context, kit *lab.Kit) error {
 	bin, err := lab.Tool(ctx, "kueue")
 	if err != nil {
@@ -30,13 +30,14 @@ func prepareKueue(ctx context.Context, kit *lab.Kit) error {
 	list := exec.CommandContext(ctx, "go", "list", "-f", "{{.Module.Dir}}", "sigs.k8s.io/kueue/cmd/kueue")
 	list.Dir, list.Stderr = filepath.Join(kit.Repository, "test", "tools", "kueue"), os.Stderr
 	source, err := list.Output()
-	kit.Path = append(kit.Path, bin, filepath.Join(strings.TrimSpace(string(source)), "config", "components", "crd", "bases"))
+	kit.Path = append(kit.Path, bin)
+	kit.HostDirs = append(kit.HostDirs, filepath.Join(strings.TrimSpace(string(source)), "config", "components", "crd", "bases"))
 	return err
 }
 
 // startKueue runs Kueue with the manual's configuration. Its webhooks are not registered, so jobs must start suspended.
 func (n *node) startKueue(t *testing.T) {
-	n.Kubectl(t, "create", "--filename", n.Kit.Path[len(n.Kit.Path)-1])
+	n.Kubectl(t, "create", "--filename", n.Kit.HostDirs[len(n.Kit.HostDirs)-1])
 	n.Kubectl(t, "wait", "--for=condition=Established", "customresourcedefinitions", "--all", "--timeout="+n.Options.Timeout.String())
 
 	const certificates = "/etc/kueue/metrics/certs" // Kueue has no setting for this one.
@@ -47,6 +48,7 @@ func (n *node) startKueue(t *testing.T) {
 		os.WriteFile(certificates+"/tls.crt", certificate, 0o600),
 		os.WriteFile(certificates+"/tls.key", key, 0o600),
 		os.WriteFile(config, []byte(n.documented(t, "apiVersion: config.kueue")+`
+leaderElection: {leaderElect: false}
 internalCertManagement: {enable: false}
 webhook: {certDir: `+certificates+`}
 featureGates: {VisibilityOnDemand: false}
@@ -89,15 +91,23 @@ func (n *node) testKueue(t *testing.T) {
 	} else {
 		n.checkAligned(t, devices, 2)
 	}
-	q.expectUsage(t, "fabricwire.io/efa=8", "nvidia.com/gpu=2")
+	q.expectUsage(t, "vpc.amazonaws.com/efa=8", "nvidia.com/gpu=2")
 
 	q.submit(t, "whole", q.templated(t, 8))
-	q.expectHeld(t, "whole", "insufficient unused quota for fabricwire.io/efa", "8 more needed")
+	q.expectHeld(t, "whole", "insufficient unused quota for vpc.amazonaws.com/efa", "8 more needed")
 	n.Kubectl(t, "delete", "--namespace", q.namespace, "job", "quarter", "--cascade=background")
 	if devices := n.running(t, q.podOf(t, "whole")); len(devices) != 40 {
 		t.Errorf("the whole node is %v", devices)
 	}
-	q.expectUsage(t, "fabricwire.io/efa=32", "nvidia.com/gpu=8")
+	q.expectUsage(t, "vpc.amazonaws.com/efa=32", "nvidia.com/gpu=8")
+
+	q.submit(t, "limit", lab.LimitPod(q.namespace, "limit", 4).Spec)
+	q.expectHeld(t, "limit", "insufficient unused quota for vpc.amazonaws.com/efa", "4 more needed")
+	n.Kubectl(t, "delete", "--namespace", q.namespace, "job", "whole", "--cascade=background")
+	if nodes := n.View(t, q.podOf(t, "limit"), "main").Nodes; len(nodes) != 4 {
+		t.Errorf("a limit of 4 gives %v", nodes)
+	}
+	q.expectUsage(t, "vpc.amazonaws.com/efa=4", "nvidia.com/gpu=0")
 
 	// This is why no template has that mode.
 	n.Apply(t, q.namespace, `{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: all},
@@ -121,7 +131,8 @@ func (q queue) submit(t *testing.T, name string, stanza corev1.PodSpec) {
 	t.Helper()
 	pod := lab.Pod(q.namespace, name).Spec
 	pod.ResourceClaims, pod.Containers[0].Resources = stanza.ResourceClaims, stanza.Containers[0].Resources
-	pod.RestartPolicy = corev1.RestartPolicyNever
+	// Where the runtime may not raise memlock, the first container on a node fails to start. The job then keeps its pod.
+	pod.RestartPolicy = corev1.RestartPolicyOnFailure
 	_, err := q.Client.BatchV1().Jobs(q.namespace).Create(t.Context(), &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"kueue.x-k8s.io/queue-name": "training"}},
 		Spec:       batchv1.JobSpec{Suspend: new(true), Template: corev1.PodTemplateSpec{Spec: pod}},

@@ -25,6 +25,8 @@ type recipe struct {
 	cgo     bool
 	debian  []string
 	renames map[string]string
+	// unoptimized compiles faster, for a large program that shares few packages with the others and has little to do.
+	unoptimized bool
 	// takes is how long compiling takes on two cores.
 	takes string
 	// conda has the SHA-256 of each conda-forge package for linux/amd64 that has the same programs, which saves the
@@ -59,6 +61,8 @@ var recipes = map[string]recipe{
 		},
 	},
 	"kubernetes-1.37": {takes: compilingKubernetes},
+	"kueue":           {takes: "about 4 minutes", unoptimized: true},
+	"multus":          {takes: "about a minute"},
 	"nfpm":            {takes: "about 20 s"},
 	"runc":            {takes: "about 20 s", tags: "seccomp", cgo: true, debian: []string{"gcc", "libc6-dev", "libseccomp-dev", "pkg-config"}},
 }
@@ -159,7 +163,11 @@ func (t tool) compile(ctx context.Context, dir string) error {
 		ldflags += stamp + "gitVersion=v" + kubernetes + stamp + "gitMajor=1" + stamp + "gitMinor=" + strings.Split(kubernetes, ".")[1]
 	}
 	bin := filepath.Join(dir, "bin")
-	if err := goBuild(ctx, t.module, t.cgo, "-o", bin+"/", "-tags", t.tags, "-ldflags", ldflags, "tool"); err != nil {
+	args := []string{"-o", bin + "/", "-tags", t.tags, "-ldflags", ldflags}
+	if t.unoptimized {
+		args = append(args, "-gcflags", "all=-N -l -dwarf=false")
+	}
+	if err := goBuild(ctx, t.module, t.cgo, append(args, "tool")...); err != nil {
 		return err
 	}
 	for from, to := range t.renames {
