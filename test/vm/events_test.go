@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
@@ -141,6 +142,7 @@ func (s *suite) swap(t *testing.T) {
 
 func (s *suite) reboot(t *testing.T) {
 	oldLeft, oldRight := s.status(t, s.left).ContainerID, s.status(t, s.right).ContainerID
+	s.Command(t, s.Kit.Fabricwire, "cordon", lab.NodeName, s.left.card.Name(), "--reason=a bad cable")
 	s.node.Reboot(t, "[ ! -e /run/cdi ]\n"+vm.LoadModules+"\n"+addCards(2, 3, 1, 0))
 	left, right := s.restarted(t, s.left, oldLeft), s.restarted(t, s.right, oldRight)
 	wantOnly(t, left, 0, "rxe3")
@@ -148,4 +150,11 @@ func (s *suite) reboot(t *testing.T) {
 	want(t, left, registered)
 	want(t, right, registered)
 	s.specHas(t, "netdev-d0", "uverbs3")
+
+	// The cordoned card has kept its holder. Under its new name, it takes no other.
+	s.WaitForLine(t, func() string {
+		return s.Kubectl(t, "get", "resourceslices",
+			`--output=jsonpath={range .items[*].spec.devices[*]}{.name} {.attributes.ibName.string} {.taints[*].key}{"\n"}{end}`)
+	}, s.left.card.Name()+" rxe3 "+api.CordonTaint)
+	s.Command(t, s.Kit.Fabricwire, "uncordon", lab.NodeName)
 }

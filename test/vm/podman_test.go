@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabricwire/fabricwire/test/lab"
 	"github.com/fabricwire/fabricwire/test/lab/vm"
 )
 
@@ -28,13 +29,15 @@ func (s *suite) podman(t *testing.T) {
 	const report = "ulimit -l; " + register64MiB + "; true"
 	const loopback = `p="ibv_rc_pingpong -g 1 -n 4 -c -e"; $p -d rxe7 & for try in $(seq 20); do sleep 1; $p -d rxe0 127.0.0.1 && break; done`
 	want(t, run("crun", card+"--device fabricwire.io/device=netdev-d0", "ulimit -l; "+loopback), "unlimited", "32768 bytes in")
-	want(t, run("/bin/runc", card, report), "unlimited", registered)
-	want(t, s.node.Shell(t, "grep locked /proc/"+bystander+"/limits"), " 1048576 ")
-	want(t, s.node.Shell(t, "podman exec bystander sh -c '"+report+"'; kill -9 "+bystander), "1024\n"+notRegistered)
+	if lab.Full() {
+		want(t, run("/bin/runc", card, report), "unlimited", registered)
+		want(t, s.node.Shell(t, "podman exec bystander sh -c '"+report+"'"), "1024\n"+notRegistered)
 
-	// No hook runs for exec.
-	run("crun", card+"--detach --name holder --pidfile /run/holder", "exec sleep inf")
-	want(t, s.node.Shell(t, "podman exec holder sh -c 'ulimit -l'; kill -9 $(cat /run/holder)"), "8192")
+		// No hook runs for exec.
+		run("crun", card+"--detach --name holder --pidfile /run/holder", "exec sleep inf")
+		want(t, s.node.Shell(t, "podman exec holder sh -c 'ulimit -l'; kill -9 $(cat /run/holder)"), "8192")
+	}
+	want(t, s.node.Shell(t, "grep locked /proc/"+bystander+"/limits; kill -9 "+bystander), " 1048576 ")
 }
 
 // specHas waits until the systemd unit has given the standalone device that node.

@@ -95,6 +95,7 @@ func (s *suite) workloads(t *testing.T) {
 	// Starting and stopping pods is most of the emulated processor's work.
 	if lab.Full() {
 		tests["rdma_cm on the host network"] = s.connectionManager
+		tests["inherited memlock"] = s.inheritedMemlock
 		tests["mknod opens no other device"] = s.mknod
 		tests["user namespace"] = s.userNamespace
 	}

@@ -28,6 +28,9 @@ func (s *suite) traffic(t *testing.T) {
 	run := func(command string) string { return s.node.Exchange(t, s.left.Pod, command, s.right.Pod, command+peer) }
 
 	want(t, run("ibv_rc_pingpong -g 1 -s 65536 -n 16 -c -e"), "2097152 bytes in", "GID ::ffff:"+s.left.card.Address())
+	if !lab.Full() {
+		return
+	}
 	if out := run("ib_write_bw -x 1 -s 65536 -n 16 -F"); !regexp.MustCompile(`(?m)^ 65536 +16 `).MatchString(out) {
 		t.Errorf("ib_write_bw gave no result:\n%s", out)
 	}
@@ -55,13 +58,16 @@ func (s *suite) connectionManager(t *testing.T) {
 }
 
 func (s *suite) memlock(t *testing.T) {
+	want(t, s.report(t, s.left), registered)
+	want(t, s.in(t, s.left, register64MiB+"; true"), registered)
+}
+
+func (s *suite) inheritedMemlock(t *testing.T) {
 	control := s.hold(t, s.Namespace(t), "control", 4, func(claim *resourcev1.ResourceClaim, _ *corev1.Pod) {
 		lab.Configure(claim, `"memlock": "inherit"`)
 	})
-	for h, outcome := range map[holder]string{s.left: registered, control: notRegistered} {
-		want(t, s.report(t, h), outcome)
-		want(t, s.in(t, h, register64MiB+"; true"), outcome)
-	}
+	want(t, s.report(t, control), notRegistered)
+	want(t, s.in(t, control, register64MiB+"; true"), notRegistered)
 }
 
 // pluginAway hides the runtime's socket from a driver that it then kills, so that no plugin sees the container made.
