@@ -53,7 +53,7 @@ func (s *suite) multus(t *testing.T) {
 	ipvlan := s.attach(t, namespace, 4, 4, `"macvlan", "mode": "bridge"`, `"ipvlan", "mode": "l2"`)
 	astray := s.attach(t, namespace, 5, 6)
 
-	t.Run("interface and GID on the claimed card", func(t *testing.T) {
+	t.Run("interface, GID and rdma_cm on the claimed card", func(t *testing.T) {
 		for _, a := range []attached{server, client, ipvlan} {
 			name, report := fmt.Sprint("rxe", int(a.card)), s.report(t, a.holder)
 			wantOnly(t, report, a.card, name)
@@ -61,10 +61,8 @@ func (s *suite) multus(t *testing.T) {
 			if cards := s.cardsWithGID(t, a); cards != name {
 				t.Errorf("%s is a GID of %q, want only %s", a.address, cards, name)
 			}
-			// rping waits for a client once rdma_cm has found the card, and exits if it cannot.
-			want(t, s.in(t, a.holder, "rping -s -d -p 7000 -a "+a.address+` >/dev/shm/log 2>&1 &
-				while kill -0 $! && ! ls -l /proc/$!/fd | grep -q uverbs; do sleep 1; done; sleep 3
-				kill $! && echo listens; cat /dev/shm/log`), "listens")
+			s.in(t, a.holder, "rping -s -p 7000 -a "+a.address+" >/dev/null 2>&1 &")
+			s.WaitForLine(t, func() string { return s.node.Shell(t, "rdma resource show cm_id") }, name+"/1 ", "LISTEN", a.address+":7000")
 		}
 	})
 	t.Run("check", func(t *testing.T) {

@@ -1,42 +1,44 @@
-# Any free virtual function of the pool in virtual-function-values.yaml, with its interface moved into the pod.
-# The nodes need sriov-cni, and a Multus later than 4.3.0, which reads the function's PCI address from the claim.
+# A virtual function, with its interface moved into the pod. The network and the claim name the same interface, ens2v0.
+# Repeat both for each function. The plugin gives the interface back down, so have the node bring it up again.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata:
-  name: vf
-  annotations:
-    k8s.v1.cni.cncf.io/resourceName: rdma/vf
+  name: vf0
 spec:
   config: |
     {
       "cniVersion": "1.0.0",
-      "type": "sriov",
+      "type": "host-device",
+      "device": "ens2v0",
       "ipam": {"type": "whereabouts", "range": "192.168.120.0/24"}
     }
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
-  name: vf
+  name: vf0
 spec:
   spec:
     devices:
       requests:
         - name: rdma
           exactly:
-            deviceClassName: vf.fabricwire.io
+            deviceClassName: rdma.fabricwire.io
+            selectors:
+              - cel:
+                  expression: device.attributes["fabricwire.io"].?netdev.orValue("") == "ens2v0"
 ---
 apiVersion: v1
 kind: Pod
 metadata:
-  name: vf
+  name: vf0
   annotations:
-    k8s.v1.cni.cncf.io/networks: vf
+    k8s.v1.cni.cncf.io/networks: vf0
 spec:
   restartPolicy: Never
   resourceClaims:
     - name: rdma
-      resourceClaimTemplateName: vf
+      resourceClaimTemplateName: vf0
   containers:
     - name: main
       image: docker.io/library/busybox:1.37

@@ -26,7 +26,7 @@ const (
 	configFile = configDir + "/00-multus.conf"
 )
 
-// Prepare is lab.Prepare with Multus, macvlan and ipvlan among the CNI plugins.
+// Prepare is lab.Prepare with Multus, macvlan, ipvlan and host-device among the CNI plugins.
 func Prepare(ctx context.Context, opts lab.Options) (lab.Kit, error) {
 	kit, err := lab.Prepare(ctx, opts)
 	if err != nil {
@@ -50,13 +50,14 @@ func Install(t lab.T, l *lab.Lab) (enable string) {
 }
 
 // containerd reloads its configuration when a file is written, and not when one is moved in.
+// Given the lab's network as a path in clusterNetwork, Multus 4.3.0 drops its address ranges when it deletes a sandbox.
 const enableScript = `cat > /var/lib/lab/multus.kubeconfig <<'END'
 %s
 END
-cat > ` + configFile + ` <<'END'
+cat > ` + configFile + ` <<END
 {
   "cniVersion": "1.0.0", "name": "multus", "type": "multus", "binDir": "` + PluginDir + `",
-  "kubeconfig": "/var/lib/lab/multus.kubeconfig", "clusterNetwork": "` + configDir + `/lab.conflist"
+  "kubeconfig": "/var/lib/lab/multus.kubeconfig", "delegates": [$(cat ` + configDir + `/lab.conflist)]
 }
 END
 `
