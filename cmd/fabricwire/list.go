@@ -22,6 +22,10 @@ func newListCommand() *cobra.Command {
 		Example: "  fabricwire list\n  fabricwire list --simulate p5.48xlarge -o tree",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Only root may read a card's VPD, which tells NVLink's managers from network cards.
+			if err := access.Raise(); err != nil {
+				return err
+			}
 			served, err := driver.cards()
 			if err != nil {
 				return err
@@ -71,9 +75,6 @@ func (c *driverChoice) register(flags *pflag.FlagSet) {
 func (c *driverChoice) cards() (selection.Filter, error) {
 	plan, _, err := c.offer.plan(pools.Plan{}, selection.Filter{})
 	if err != nil || len(plan.ByLabel) == 0 {
-		return plan.Cards, err
-	}
-	if err := access.Raise(); err != nil {
 		return plan.Cards, err
 	}
 	return plan.CardsOn(lastLabels(c.kubeletDir, c.name)), nil

@@ -38,6 +38,9 @@ func (n node) degradedLinksAreReported(t *testing.T) {
 	n.WaitUntilHealthy(t, 12)
 	said, _ := n.doctor(t)
 	mustNotSay(t, said, "link-degraded")
+	listed, err := n.inDriver(t, "list")
+	testkit.Must(t, err)
+	mustNotSay(t, listed, "Warning")
 
 	testkit.Must(t, simulate.SetRate(n.HardwareRoot(), n.nic(slowRate), "25 Gb/sec (1X EDR)"), simulate.SetPCIeWidth(n.HardwareRoot(), n.nic(narrowLink), 4))
 	said, _ = n.doctor(t)
