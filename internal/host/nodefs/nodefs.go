@@ -47,7 +47,12 @@ func Open(dir string) (*FS, error) {
 	}
 	var stat unix.Statfs_t
 	live := unix.Statfs(filepath.Join(dir, "sys"), &stat) == nil && stat.Type == unix.SYSFS_MAGIC
-	return &FS{mounts: []mount{{".", root.FS(), root}}, live: live}, nil
+	fsys := root.FS()
+	if dir == "/" {
+		// No link can lead out of it, and a Root opens every directory on the way at each step of a look-up.
+		fsys = os.DirFS(dir)
+	}
+	return &FS{mounts: []mount{{".", fsys, root}}, live: live}, nil
 }
 
 // Name turns a path on the node into a name within an fs.FS.
