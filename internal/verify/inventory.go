@@ -67,15 +67,15 @@ func (r *run) describe(ctx context.Context, s *site) (*wire.Inventory, error) {
 		return nil, err
 	}
 	defer c.close()
-	question := c.open()
+	question, patience := c.open(), answerTimeout+r.StartTimeout/stuckShare+r.PairTimeout
 	question.send(wire.Request{Describe: true})
 	select {
 	case reply := <-question.replies:
 		return cmp.Or(reply.Inventory, &wire.Inventory{}), nil
 	case <-c.ended:
 		return nil, c.err
-	case <-time.After(answerTimeout + r.PairTimeout):
-		return nil, fmt.Errorf("its checks took over %s", answerTimeout+r.PairTimeout)
+	case <-time.After(patience):
+		return nil, fmt.Errorf("its checks took over %s", patience)
 	}
 }
 

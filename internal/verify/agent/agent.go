@@ -17,6 +17,8 @@ type agent struct {
 	*Host
 	replies *wire.Writer[wire.Reply]
 	started int
+	// inventory is taken once, so that a run which asks again gets the answer that it gave up on.
+	inventory func() *wire.Inventory
 
 	mu      sync.Mutex
 	running map[uint64]*end
@@ -26,7 +28,7 @@ type agent struct {
 func Serve(ctx context.Context, host *Host, digest string, in io.Reader, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a := &agent{Host: host, replies: wire.NewWriter[wire.Reply](out), running: map[uint64]*end{}}
+	a := &agent{Host: host, replies: wire.NewWriter[wire.Reply](out), inventory: sync.OnceValue(host.Inventory), running: map[uint64]*end{}}
 	ended := make(chan error, 1)
 	go func() {
 		ended <- wire.Read(in, func(request wire.Request) {
@@ -57,7 +59,7 @@ func (a *agent) handle(ctx context.Context, request wire.Request) {
 		}
 		a.reply(wire.Reply{ID: request.ID, Version: wire.Version})
 	case request.Describe:
-		go func() { a.reply(wire.Reply{ID: request.ID, Inventory: a.Inventory()}) }()
+		go func() { a.reply(wire.Reply{ID: request.ID, Inventory: a.inventory()}) }()
 	case request.Start != nil && running == nil:
 		a.start(ctx, request.ID, *request.Start)
 	case running == nil:
