@@ -1,5 +1,5 @@
 // Package verify_test runs fabricwire verify on simulated cards, for all but the traffic: its pods, rights and clean-up.
-// Packages efa and vm run it with the real programs.
+// TestSoftRoCE and package efa run it with the real programs.
 package verify_test
 
 import (

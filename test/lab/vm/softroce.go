@@ -1,55 +1,85 @@
 package vm
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"path/filepath"
+	"net"
+	"os"
+	"testing"
 	"time"
 
 	"github.com/fabricwire/fabricwire/internal/testkit"
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-// RoCENode is a node with soft-RoCE devices that reach those of another.
-type RoCENode struct {
-	*Node
-	Cards []Card
+// Verbs has the files of Image, and fabricwire. Only the guest of RunRoCEGuest has it.
+const Verbs Stack = "verbs"
+
+// RunRoCEGuest gives a test one guest with no Kubernetes, for Containers. Its Card N is rxeN, with the node uverbsN.
+func RunRoCEGuest(t *testing.T, cards Card, body func(t *testing.T, m *Machine)) {
+	t.Helper()
+	lab.Enter(t, func(ctx context.Context) (lab.Kit, error) {
+		if err := Prepare(ctx); err != nil {
+			return lab.Kit{}, err
+		}
+		return lab.PrepareWithoutCluster(ctx)
+	}, func(t *testing.T, kit lab.Kit) {
+		d := newDisk(t, kit, 1)
+		_, err := verbsImage(t.Context(), d.root.path(Verbs.Root()))
+		testkit.Must(t, err)
+		// Only a cluster would bring it up, and the test may serve on it.
+		_, err = run(t.Context(), "", "ip", "link", "set", "lo", "up")
+		testkit.Must(t, err)
+		d.root.create(Verbs.Root()+"/bin/fabricwire", func(path string) error { return os.Link(d.root.path(Checkout+"/bin/fabricwire"), path) })
+		m := d.start(t, 0)[0]
+		script := fmt.Sprintf("%s sch_netem\n/bin/ip netns add %s; /bin/ip -n %[2]s link set lo up\n", LoadModules, PodNetwork)
+		for card := range cards {
+			script += card.Add(fmt.Sprint("rxe", int(card)))
+		}
+		m.Shell(t, script)
+		body(t, m)
+	})
 }
 
-// StartRoCEPair boots two nodes for a lab that was started with Options. Each has Image and two soft-RoCE devices,
-// and a tunnel joins their Ethernet segments.
-func StartRoCEPair(t lab.T, l *lab.Lab) (pair []RoCENode) {
-	t.Helper()
-	d := newDisk(t, l.Kit, 2)
-	image, err := verbsImage(t.Context(), filepath.Join(d.dir, "image"))
-	testkit.Must(t, err)
-	for i, node := range startNodes(t, l, d, 0, image) {
-		n := RoCENode{node, []Card{Card(2 * i), Card(2*i + 1)}}
-		script := fmt.Sprintf("%s vxlan sch_netem\n/bin/ip link add tunnel up master fabric type vxlan id 1 remote %s dstport 4789\n",
-			LoadModules, link(1-i).guest())
-		// Both guests have all eight ports, with the same addresses.
-		for port := range Card(8) {
-			if port != n.Cards[0] && port != n.Cards[1] {
-				script += fmt.Sprintf("/bin/ip link delete d%d\n", port)
-				continue
-			}
-			script += fmt.Sprintf("/bin/ip link set d%d mtu 1400\n", port) + port.Add(fmt.Sprint("rxe", int(port)))
-		}
-		n.Shell(t, script)
-		pair = append(pair, n)
+// Converse starts a command in a new container, and returns its standard input and output, which are closed when t ends.
+func (m *Machine) Converse(t lab.T, c Container, command string) (net.Conn, error) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", m.link.host()+":0")
+	if err != nil {
+		return nil, err
 	}
-	return pair
+	// The container's network may not reach the lab, so the guest's root makes the connection.
+	// busybox's cat would splice, and keep the pipe locked against its reader while it waits for the socket.
+	c.Setup += fmt.Sprintf("\nmkfifo -m 666 in out; nc %s %d -e sh -c 'dd bs=4k <out & dd bs=4k >in' >/dev/null 2>&1 &",
+		m.link.host(), listener.Addr().(*net.TCPAddr).Port)
+	ended := make(chan error, 1)
+	go func() {
+		result, err := m.tryIn(t, newContainerName(), c, command+" >/out </in")
+		ended <- errors.Join(fmt.Errorf("%s ended with %+v", command, result), err, listener.Close())
+	}()
+	conn, err := listener.Accept()
+	if err != nil {
+		return nil, <-ended
+	}
+	t.Cleanup(func() {
+		_ = conn.Close()
+		if how := <-ended; t.Failed() {
+			t.Logf("%v", how)
+		}
+	})
+	return conn, nil
 }
 
 // Silence loses all of a card's packets until the test ends, while its port stays up.
-func (n RoCENode) Silence(t lab.T, card Card) {
+func (m *Machine) Silence(t lab.T, card Card) {
 	t.Helper()
-	n.Shell(t, fmt.Sprintf("/bin/ip link set p%d nomaster", card))
-	t.Cleanup(func() { n.Shell(t, fmt.Sprintf("/bin/ip link set p%d master fabric", card)) })
+	m.Shell(t, fmt.Sprintf("/bin/ip link set p%d nomaster", card))
+	t.Cleanup(func() { m.Shell(t, fmt.Sprintf("/bin/ip link set p%d master fabric", card)) })
 }
 
 // Delay holds back each packet to a card until the test ends.
-func (n RoCENode) Delay(t lab.T, card Card, delay time.Duration) {
+func (m *Machine) Delay(t lab.T, card Card, delay time.Duration) {
 	t.Helper()
-	n.Shell(t, fmt.Sprintf("/bin/tc qdisc add dev p%d root netem delay %dms", card, delay.Milliseconds()))
-	t.Cleanup(func() { n.Shell(t, fmt.Sprintf("/bin/tc qdisc delete dev p%d root", card)) })
+	m.Shell(t, fmt.Sprintf("/bin/tc qdisc add dev p%d root netem delay %dms", card, delay.Milliseconds()))
+	t.Cleanup(func() { m.Shell(t, fmt.Sprintf("/bin/tc qdisc delete dev p%d root", card)) })
 }
