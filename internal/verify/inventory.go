@@ -42,23 +42,27 @@ func (r *run) takeInventories(ctx context.Context) {
 	asking.SetLimit(nodePairsInFlight)
 	for _, s := range r.pending() {
 		asking.Go(func() error {
-			inventory, err := r.describe(ctx, s)
-			if err != nil {
-				inventory, err = r.describe(ctx, s)
-			}
-			switch {
-			case err == nil:
-				r.adopt(s, inventory)
-			case ctx.Err() != nil:
-			case errors.Is(err, errOtherRelease):
-				r.lose(s, report.CauseImage, err.Error())
-			default:
-				r.lose(s, report.CausePod, "attach to the test pod: "+err.Error())
-			}
+			r.adoptOrLose(ctx, s)
 			return nil
 		})
 	}
 	_ = asking.Wait() // each site keeps its own error
+}
+
+func (r *run) adoptOrLose(ctx context.Context, s *site) {
+	inventory, err := r.describe(ctx, s)
+	if err != nil {
+		inventory, err = r.describe(ctx, s)
+	}
+	switch {
+	case err == nil:
+		r.adopt(s, inventory)
+	case ctx.Err() != nil:
+	case errors.Is(err, errOtherRelease):
+		r.lose(s, report.CauseImage, err.Error())
+	default:
+		r.lose(s, report.CausePod, "attach to the test pod: "+err.Error())
+	}
 }
 
 func (r *run) describe(ctx context.Context, s *site) (*wire.Inventory, error) {

@@ -132,9 +132,8 @@ func (r *run) notePod(s *site, cause report.Cause, why string) {
 type progress int
 
 const (
-	starting progress = iota
-	// stuck is for a fault that may pass.
-	stuck
+	// stuck is for a fault that may pass. Zero is for a pod that is starting.
+	stuck progress = iota + 1
 	running
 	ended
 )

@@ -14,7 +14,7 @@ import (
 const (
 	// Path is beside /metrics, on the same port.
 	Path = "/cards"
-	// PodParameter, with a pod's UID, narrows the list to the cards that the pod holds, and adds their traffic.
+	// PodParameter takes a pod's UID. It narrows the list to the cards that the pod holds, and adds their traffic.
 	PodParameter = "pod"
 )
 

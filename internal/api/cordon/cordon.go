@@ -17,7 +17,7 @@ import (
 const (
 	// NodeAnnotation cordons every device of the node, including those that appear later.
 	NodeAnnotation = "fabricwire.io/cordon"
-	// DevicePrefix, followed by a device's name, is the annotation that cordons it.
+	// DevicePrefix and a device's name make the annotation that cordons it.
 	DevicePrefix = "cordon.fabricwire.io/"
 	// MaxReason is the length of a reason in bytes. All of a Node's annotations must fit into 256 KiB.
 	MaxReason = 512

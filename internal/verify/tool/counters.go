@@ -1,5 +1,7 @@
 package tool
 
+import "slices"
+
 // Counters are a port's, under the kernel's names.
 type Counters map[string]uint64
 
@@ -28,10 +30,8 @@ var gauges = []struct {
 // Counted reports whether name is a counter that Proof reads.
 func Counted(name string) bool {
 	for _, gauge := range gauges {
-		for _, known := range gauge.names {
-			if name == known {
-				return true
-			}
+		if slices.Contains(gauge.names, name) {
+			return true
 		}
 	}
 	return false

@@ -20,7 +20,7 @@ import (
 var (
 	bootModules  = []string{"virtio_blk", "crc32c_generic", "ext4"}
 	guestModules = []string{
-		"virtio_net", "veth", "bridge", "macvlan", "ipvlan", "vxlan", "sch_netem", "overlay", "crc32_generic", "configfs",
+		"virtio_net", "veth", "bridge", "macvlan", "ipvlan", "sch_netem", "overlay", "crc32_generic", "configfs",
 		"ib_uverbs", "ib_umad", "rdma_ucm", "rdma_rxe",
 	}
 )
