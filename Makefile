@@ -12,6 +12,7 @@ CONTAINER_TOOL ?= docker
 ARCHITECTURES := amd64 arm64 ppc64le
 # How many labs run at once. They mostly wait, and the longest are named first.
 LABS ?= 3
+LAB_TEST = go -C test test -p $(LABS) -count=1 -timeout 80m
 # Components that only the tests of FULL=1 run.
 FULL_ONLY_TOOLS := kueue multus kubernetes-1.34
 # The labs on Kubernetes 1.34, which only FULL=1 and RUN= start.
@@ -83,12 +84,17 @@ fuzz: ## Fuzz each reader for FUZZTIME; make test runs only their seeds
 tools: ## Build the components that test/tools pins, unless they are cached
 	go -C test run ./cmd/tool $(filter-out $(if $(filter 1,$(FULL)),,$(FULL_ONLY_TOOLS)),$(notdir $(wildcard test/tools/*)))
 
+# The two guests of TestTwoNodes stall on less than a quarter of a core each, so they run alone.
 test-lab: tools ## Run the tests that use real clusters; RUN=pattern picks some, FULL=1 widens them
-	go -C test test -p $(LABS) -count=1 -timeout 80m $(if $(RUN),-v -run '$(RUN)',$(if $(filter 1,$(FULL)),,-skip '$(OLDEST_TESTS)')) \
-		./efa ./vm ./e2e ./dist ./soak ./pools ./...
+ifdef RUN
+	$(LAB_TEST) -v -run '$(RUN)' ./...
+else
+	$(LAB_TEST) -skip '^TestTwoNodes$$$(if $(filter 1,$(FULL)),,|$(OLDEST_TESTS))' ./vm ./e2e ./dist ./soak ./pools ./efa ./...
+	$(LAB_TEST) -run '^TestTwoNodes$$' ./efa
+endif
 
 test-oldest: tools ## Run the tests of limits, pools and upgrades on Kubernetes 1.34
-	go -C test test -p $(LABS) -count=1 -timeout 80m ./upgrade ./limits ./pools -kubernetes 1.34
+	$(LAB_TEST) ./upgrade ./limits ./pools -kubernetes 1.34
 	go -C test test -count=1 -run TestBench/waiting ./bench -kubernetes 1.34
 
 scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
