@@ -31,7 +31,7 @@ func demo(t *testing.T) {
 		t.Error("PMIx complains")
 	}
 	_, found, _ := strings.Cut(string(out), "$ fabricwire verify ")
-	if !regexp.MustCompile(`(?m)^.*pci-0000-11-00-0 .*failed`).MatchString(found) || !strings.Contains(found, "cordoned") {
+	if !regexp.MustCompile(`(?m)^.*pci-0000-11-00-0 .*failed`).MatchString(found) || !strings.Contains(found, "Cordoned 1 card: lab-node-2/pci-0000-11-00-0.") {
 		t.Error("verify does not find and cordon the silent card")
 	}
 }
