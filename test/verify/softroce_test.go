@@ -33,7 +33,7 @@ func TestSoftRoCE(t *testing.T) {
 			verifyRoCE(t, m, "30s", "passed", "passed", "failed/card", "passed")
 		})
 		t.Run("a slow card", func(t *testing.T) {
-			m.Delay(t, 1, 500*time.Millisecond)
+			m.Delay(t, 1, 250*time.Millisecond)
 			verifyRoCE(t, m, "3m", "passed", "slow/slow", "passed", "passed")
 		})
 		t.Run("a node is cut off", func(t *testing.T) {

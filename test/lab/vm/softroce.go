@@ -36,6 +36,10 @@ func RunRoCEGuest(t *testing.T, cards Card, body func(t *testing.T, m *Machine))
 		script := fmt.Sprintf("%s sch_netem\n/bin/ip netns add %s; /bin/ip -n %[2]s link set lo up\n", LoadModules, PodNetwork)
 		for card := range cards {
 			script += card.Add(fmt.Sprint("rxe", int(card)))
+			// Linux 6.12 panics if a queue pair is destroyed while its packets wait for ARP, as a silent card's would.
+			for peer := range cards {
+				script += fmt.Sprintf("/bin/ip neighbour replace %s lladdr $(cat /sys/class/net/d%d/address) dev d%d\n", peer.Address(), peer, card)
+			}
 		}
 		m.Shell(t, script)
 		body(t, m)
