@@ -65,7 +65,7 @@ func TestCodeNamesOnlyPagesThatExist(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, line := range strings.Fields(string(found)) {
+	for line := range strings.FieldsSeq(string(found)) {
 		file, link, _ := strings.Cut(line, ":")
 		page, anchor, _ := strings.Cut(link, "#")
 		if all[page] == "" || anchor != "" && !hasAnchor(all[page], "#"+anchor) {

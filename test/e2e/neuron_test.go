@@ -95,7 +95,7 @@ func (c *cluster) trainium(t *testing.T) {
 	taken := lab.Pod(ns, "taken", "taken")
 	c.Create(t, lab.Claim(ns, taken.Name, lab.Request("r", neuronClass, 1, `device.attributes["resource.aws.com"].devicegroup1_id == "0000:10:1a.0"`)), taken)
 	c.expectNodes(t, taken, "/dev/neuron0")
-	quarter := c.holdDocumented(t, ns, "cards.md", "quarter")
+	quarter := c.holdDocumented(t, ns, "quarter")
 	want := []string{"/dev/neuron4", "/dev/neuron5", "/dev/neuron6", "/dev/neuron7"}
 	for _, nic := range c.machine.NICs {
 		if nic.Address == "0000:20:19.0" || nic.Address == "0000:90:19.0" {

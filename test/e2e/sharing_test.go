@@ -31,10 +31,10 @@ func (c *cluster) documented(t *testing.T, page, line string) string {
 	return ""
 }
 
-// holdDocumented is hold for a claim from the manual.
-func (c *cluster) holdDocumented(t *testing.T, namespace, page, name string) *corev1.Pod {
+// holdDocumented is hold for a claim from docs/cards.md.
+func (c *cluster) holdDocumented(t *testing.T, namespace, name string) *corev1.Pod {
 	t.Helper()
-	c.Apply(t, namespace, c.documented(t, page, "name: "+name))
+	c.Apply(t, namespace, c.documented(t, "cards.md", "name: "+name))
 	pod := lab.Pod(namespace, name, name)
 	c.Create(t, pod)
 	return pod
@@ -44,7 +44,7 @@ func (c *cluster) holdDocumented(t *testing.T, namespace, page, name string) *co
 func (c *cluster) expectMonitor(t *testing.T, namespace, claim string) *corev1.Pod {
 	t.Helper()
 	c.Kubectl(t, "label", "namespace", namespace, resourcev1.DRAAdminNamespaceLabelKey+"=true")
-	monitor := c.holdDocumented(t, namespace, "cards.md", claim)
+	monitor := c.holdDocumented(t, namespace, claim)
 	if got := c.Allocated(t, namespace, claim); len(got) != len(c.machine.NICs) {
 		t.Errorf("the monitor got %d of %d cards", len(got), len(c.machine.NICs))
 	}
@@ -96,9 +96,9 @@ func (c *cluster) sharing(t *testing.T) {
 	monitor := c.expectMonitor(t, ns, "shared-monitor")
 	c.WaitForEvent(t, ns, none.Name, "asks for 0 shares", "only admin access")
 
-	whole := c.holdDocumented(t, ns, "cards.md", "whole-card")
+	whole := c.holdDocumented(t, ns, "whole-card")
 	alone := c.Allocated(t, ns, whole.Name)[0].Device
-	apart, counted := c.holdDocumented(t, ns, "cards.md", "two-cards"), c.hold(t, ns, "counted", 2)
+	apart, counted := c.holdDocumented(t, ns, "two-cards"), c.hold(t, ns, "counted", 2)
 	for _, pod := range []*corev1.Pod{apart, counted} {
 		if got := c.Allocated(t, ns, pod.Name); got[0].Device == got[1].Device || got[0].Device == alone || got[1].Device == alone {
 			t.Errorf("%s got %s and %s, while %s is held whole", pod.Name, got[0].Device, got[1].Device, alone)

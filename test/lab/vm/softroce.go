@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,15 +34,16 @@ func RunRoCEGuest(t *testing.T, cards Card, body func(t *testing.T, m *Machine))
 		testkit.Must(t, err)
 		d.root.create(Verbs.Root()+"/bin/fabricwire", func(path string) error { return os.Link(d.root.path(Checkout+"/bin/fabricwire"), path) })
 		m := d.start(t, 0)[0]
-		script := fmt.Sprintf("%s sch_netem\n/bin/ip netns add %s; /bin/ip -n %[2]s link set lo up\n", LoadModules, PodNetwork)
+		var script strings.Builder
+		fmt.Fprintf(&script, "%s sch_netem\n/bin/ip netns add %s; /bin/ip -n %[2]s link set lo up\n", LoadModules, PodNetwork)
 		for card := range cards {
-			script += card.Add(fmt.Sprint("rxe", int(card)))
+			script.WriteString(card.Add(fmt.Sprint("rxe", int(card))))
 			// Linux 6.12 panics if a queue pair is destroyed while its packets wait for ARP, as a silent card's would.
 			for peer := range cards {
-				script += fmt.Sprintf("/bin/ip neighbour replace %s lladdr $(cat /sys/class/net/d%d/address) dev d%d\n", peer.Address(), peer, card)
+				fmt.Fprintf(&script, "/bin/ip neighbour replace %s lladdr $(cat /sys/class/net/d%d/address) dev d%d\n", peer.Address(), peer, card)
 			}
 		}
-		m.Shell(t, script)
+		m.Shell(t, script.String())
 		body(t, m)
 	})
 }
