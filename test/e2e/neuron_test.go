@@ -21,7 +21,7 @@ const neuronClass = "neuron.fabricwire.io"
 // neuronAndSharing covers two options in one roll-out, and leaves the node a trn1.32xlarge.
 func (c *cluster) neuronAndSharing(t *testing.T) {
 	c.machine = c.SetMachine(t, "inf1.2xlarge")
-	c.Install(t, values, c.documented(t, "cards.md", "enabled: true"), c.documented(t, "cards.md", "shares: 2"), "takeoverDelay: 1s",
+	c.Install(t, values, c.documented(t, "enabled: true"), c.documented(t, "shares: 2"), "takeoverDelay: 1s",
 		// AWS's Neuron plugin cannot bind its socket under this.
 		"node: {securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, runAsUser: 1000}}")
 	step(t, "an inf1 with no EFA serves a pod", c.inferentia)

@@ -17,8 +17,9 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-// documented returns the first YAML block of a page of the manual that has the given line.
-func (c *cluster) documented(t *testing.T, page, line string) string {
+// documented returns the first YAML block of docs/cards.md that has the given line.
+func (c *cluster) documented(t *testing.T, line string) string {
+	const page = "cards.md"
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(c.Kit.Repository, "docs", page))
 	testkit.Must(t, err)
@@ -34,7 +35,7 @@ func (c *cluster) documented(t *testing.T, page, line string) string {
 // holdDocumented is hold for a claim from docs/cards.md.
 func (c *cluster) holdDocumented(t *testing.T, namespace, name string) *corev1.Pod {
 	t.Helper()
-	c.Apply(t, namespace, c.documented(t, "cards.md", "name: "+name))
+	c.Apply(t, namespace, c.documented(t, "name: "+name))
 	pod := lab.Pod(namespace, name, name)
 	c.Create(t, pod)
 	return pod
