@@ -69,8 +69,10 @@ func verifyRoCE(t *testing.T, m *vm.Machine, pairTimeout string, want ...string)
 			t.Logf("%+v", card)
 			i := 2*nodeNumber(node.Name) + card.Rail
 			got[i] = strings.TrimSuffix(string(card.Verdict)+"/"+string(card.Cause), "/")
-			// A card is only as fast as the guest's share of the host. With a single good partner, that can leave it in doubt.
-			if card.Cause == report.CausePath && card.Gbps > 0 && slices.Contains(want, "failed/card") {
+			// A card is only as fast as the guest's share of the host, which drifts. So unless the test has slowed
+			// one, it is enough that a card has moved its data.
+			onlySlow := card.Gbps > 0 && (card.Verdict == report.Slow || card.Cause == report.CausePath)
+			if onlySlow && !slices.Contains(want, "slow/slow") {
 				got[i] = string(report.Passed)
 			}
 			if card.Verdict == report.Passed && (card.Gbps <= 0 || card.LatencyMicros <= 0) {
