@@ -25,6 +25,7 @@ func fullPage(t *testing.T) string {
 	t.Helper()
 	_, node := nodeOf(t, "c5n.18xlarge", nil)
 	node.Devices[0].Code, node.NRIConnected = health.Flapping, new(true)
+	node.Devices[0].Degraded, node.Cordons = "a slow link", map[string]string{node.Devices[0].Name: "a bad cable"}
 	node.Holders = map[string][]Holder{node.Devices[0].Name: {{"ml", "a", "c"}}}
 	return scraper(everyCounter{}, node)()
 }
