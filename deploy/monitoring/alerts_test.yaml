@@ -71,8 +71,8 @@ tests:
   - name: cordons, with a restart of the driver on the bad node
     interval: 5m
     input_series:
-      - {series: 'fabricwire_device_cordoned{node="bad", pod="old", device="d0", reason="cable"}', values: 1+0x100 stale}
-      - {series: 'fabricwire_device_cordoned{node="bad", pod="new", device="d0", reason="cable"}', values: _x102 1+0x200}
+      - {series: 'fabricwire_device_cordoned{node="bad", instance="old", device="d0", reason="cable"}', values: 1+0x100 stale}
+      - {series: 'fabricwire_device_cordoned{node="bad", instance="new", device="d0", reason="cable"}', values: _x102 1+0x200}
       - {series: 'fabricwire_device_cordoned{node="good", device="d0", reason="cable"}', values: _x200 1+0x100}
     alert_rule_test:
       - alertname: FabricwireLongCordon
