@@ -47,6 +47,9 @@ func (r APIRequest) ReadsMany() bool { return slices.Contains([]string{"list", "
 
 // Node returns the node to which the request's field selector confines it, or "".
 func (r APIRequest) Node() string {
+	if r.Resource == "nodes" {
+		return r.Name // The API server takes it from a selector on metadata.name.
+	}
 	address, err := url.Parse(r.URI)
 	if err != nil {
 		return ""
