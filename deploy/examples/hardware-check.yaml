@@ -1,5 +1,5 @@
 # Two restricted pods with one EFA each, on different nodes if there are two.
-# docs/hardware-check.md says what to run in them.
+# docs/testing.md#try-it-on-a-real-efa says what to run in them.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

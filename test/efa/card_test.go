@@ -44,7 +44,7 @@ func (g guest) traffic(t *testing.T) {
 				t.Errorf("%s on %s: the cards received %v bytes, want %d each: %+v", command, stack, received, least, result)
 			}
 		}
-		// This is why docs/hardware-check.md insists on tags.
+		// This is why docs/testing.md#try-it-on-a-real-efa insists on tags.
 		if stack == vm.Libfabric2 {
 			result, _ := g.pingPong(t, server, client, strings.Replace(vm.FabricPingPong, " -m tagged", "", 1))
 			if result.Status != 0 || !strings.Contains(result.Output, "\n4k ") || strings.Contains(result.Output, "\n64k ") {

@@ -12,17 +12,19 @@ import (
 // consoleStep matches a command after its prompt, the variable that it assigns if any, and the lines below it.
 var consoleStep = regexp.MustCompile("(?m)^\\$ ((?:(\\w+)=)?.*)\n((?:[^$`].*\n)*)")
 
-// RunHardwareCheck runs the commands of docs/hardware-check.md as one shell would, with image as the job's. Each must
-// print the lines that stand below it, in which … is any text. adapt changes the page first.
+// RunHardwareCheck runs the commands of docs/testing.md#try-it-on-a-real-efa as one shell would, with image as the
+// job's. Each must print the lines that stand below it, in which … is any text. adapt changes the section first.
 func (l *Lab) RunHardwareCheck(t T, image string, adapt *strings.Replacer) {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(l.Kit.Repository, "docs/hardware-check.md"))
+	page, err := os.ReadFile(filepath.Join(l.Kit.Repository, "docs/testing.md"))
 	testkit.Must(t, err)
+	_, section, _ := strings.Cut(string(page), "\n## Try it on a real EFA\n")
+	section, _, _ = strings.Cut(section, "\n## ")
 	dir, err := os.MkdirTemp("", "page")
 	testkit.Must(t, err)
-	steps := consoleStep.FindAllStringSubmatch(strings.ReplaceAll(adapt.Replace(string(page)), "/tmp/", dir+"/"), -1)
+	steps := consoleStep.FindAllStringSubmatch(strings.ReplaceAll(adapt.Replace(section), "/tmp/", dir+"/"), -1)
 	if len(steps) == 0 {
-		t.Fatalf("the page has no commands")
+		t.Fatalf("docs/testing.md#try-it-on-a-real-efa has no commands")
 	}
 	// After a failure, the pods would keep their cards from later tests.
 	t.Cleanup(func() { l.Kubectl(t, "delete", "--ignore-not-found", "statefulset/efa-check") })

@@ -4,6 +4,7 @@ package pools
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,17 +30,29 @@ var (
 // storageMemlock takes the place of the manual's 64Gi, which a lab may be unable to set.
 const storageMemlock = 2 << 20
 
-// manual holds the YAML of docs/pools.md.
+// manual holds the YAML that the docs show for choosing cards and for pools.
 type manual struct{ devices, pools, pod, quota, allCards string }
 
 func readManual(t *testing.T, l *lab.Lab) manual {
-	page, err := os.ReadFile(l.Kit.Repository + "/docs/pools.md")
-	testkit.Must(t, err)
-	blocks := regexp.MustCompile("(?ms)^```yaml\n(.*?)^```").FindAllStringSubmatch(string(page), -1)
-	if len(blocks) != 5 {
-		t.Fatalf("the page has %d blocks of YAML, and this test runs 5", len(blocks))
+	// block returns the page's first YAML block that has the text.
+	block := func(page, text string) string {
+		content, err := os.ReadFile(filepath.Join(l.Kit.Repository, page))
+		testkit.Must(t, err)
+		for _, match := range regexp.MustCompile("(?ms)^```yaml\n(.*?)^```").FindAllStringSubmatch(string(content), -1) {
+			if strings.Contains(match[1], text) {
+				return match[1]
+			}
+		}
+		t.Fatalf("%s has no YAML block with %q", page, text)
+		return ""
 	}
-	return manual{blocks[0][1], strings.Replace(blocks[1][1], "64Gi", "2Mi", 1), blocks[2][1], blocks[3][1], blocks[4][1]}
+	return manual{
+		devices:  block("docs/install.md", "byNodeLabel:"),
+		pools:    strings.Replace(block("docs/install.md", "pools:"), "64Gi", "2Mi", 1),
+		pod:      block("docs/cards.md", "compute.fabricwire.io"),
+		quota:    block("docs/queues.md", "compute.fabricwire.io"),
+		allCards: block("docs/migration.md", "allCards:"),
+	}
 }
 
 // byLabel is a pool that only some nodes have.

@@ -101,7 +101,7 @@ func (m *migration) noteOtherCards(pod *workload.Pod) {
 	for _, container := range pod.Containers {
 		for _, name := range container.OtherCardResources() {
 			m.leave(container.Resource(name)[0].Line,
-				"nothing, if a pool or class of the chart has that extendedResourceName (docs/pools.md); or write a claim with `fabricwire template`",
+				"nothing, if a pool or class of the chart has that extendedResourceName (docs/install.md#make-pools); or write a claim with `fabricwire template`",
 				"%s in %s: the manifest does not say how many cards one unit of it is", workload.Short(name), container)
 		}
 	}

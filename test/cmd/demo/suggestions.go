@@ -11,7 +11,7 @@ import (
 	"github.com/fabricwire/fabricwire/test/lab"
 )
 
-const poolValues = `# docs/pools.md explains these. Change them, and run helm upgrade again.
+const poolValues = `# docs/install.md explains these. Change them, and run helm upgrade again.
 devices:
   exclude: [%s]
   withholdDegraded: false
