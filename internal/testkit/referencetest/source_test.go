@@ -18,7 +18,7 @@ var (
 	codeForm   = regexp.MustCompile(`^[a-z]+(-[a-z]+)*$`)
 	reasonForm = regexp.MustCompile(`^[A-Z][a-z]+([A-Z][A-Za-z]+)*$`)
 	severity   = regexp.MustCompile(`^finding\.(Error|Warning|Info)$`)
-	raisesOne  = regexp.MustCompile(`\.(Warn[A-Z]\w*|announce|Eventf?)$`)
+	raisesOne  = regexp.MustCompile(`\.(Warn\w*|announce|Eventf?)$`)
 )
 
 // namesIn returns the strings of that form among the expressions that pick finds
