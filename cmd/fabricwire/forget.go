@@ -37,7 +37,7 @@ func newForgetCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&hardware.root, "root", "/", "read the host's sys and dev under this `directory`")
-	flags.StringVar(&config.DriverName, "driver-name", api.DefaultDriver, "the DRA driver's `name`")
+	flags.StringVar(&config.DriverName, "driver-name", api.DefaultDriver, "`name` of the DRA driver")
 	flags.StringVar(&config.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory`")
 	return cmd
 }

@@ -68,7 +68,7 @@ type driverChoice struct {
 
 func (c *driverChoice) register(flags *pflag.FlagSet) {
 	c.offer.registerFile(flags)
-	flags.StringVar(&c.name, "driver-name", api.DefaultDriver, "the DRA driver's `name`")
+	flags.StringVar(&c.name, "driver-name", api.DefaultDriver, "`name` of the DRA driver")
 	flags.StringVar(&c.kubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `directory`")
 }
 
