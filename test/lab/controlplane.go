@@ -61,7 +61,8 @@ func (l *Lab) startAPIServer(t T) {
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		// Only the node lifecycle controller, which is off, would take the not-ready taint away again.
 		"--disable-admission-plugins=TaintNodesByCondition",
-		"--kubelet-preferred-address-types=InternalIP", "--allow-privileged", "--enable-priority-and-fairness=false",
+		"--kubelet-preferred-address-types=InternalIP", "--allow-privileged",
+		fmt.Sprint("--enable-priority-and-fairness=", l.Options.PriorityAndFairness),
 	}, l.auditFlags(t)...)...)
 }
 

@@ -70,6 +70,8 @@ type Options struct {
 	HostDirs []string
 	// Audit makes the API server record what the chart's service accounts ask of it, for Requests.
 	Audit bool
+	// PriorityAndFairness turns on the API server's default priority limits, from which only the administrator is exempt.
+	PriorityAndFairness bool
 	// Timeout bounds each single wait.
 	Timeout time.Duration
 }

@@ -75,6 +75,13 @@ func published(d device.Device, rail int) resourceapi.Device {
 	return resourceapi.Device{Name: d.Name, Attributes: attributes}
 }
 
+func idleNode(number int) *corev1.Node {
+	room := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")}
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", number)}, Status: corev1.NodeStatus{
+		Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+	}}
+}
+
 func nodeNumber(name string) int {
 	number, _ := strconv.Atoi(strings.TrimPrefix(name, "node-"))
 	return number
@@ -119,10 +126,9 @@ func (m *mockCluster) answer(r *http.Request) runtime.Object {
 	}
 	nodes, slices := &corev1.NodeList{ListMeta: page}, &resourceapi.ResourceSliceList{ListMeta: page}
 	for i := from; i < min(from+limit, len(m.devices)); i++ {
-		name, room := fmt.Sprint("node-", i), corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")}
-		nodes.Items = append(nodes.Items, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{
-			Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-		}})
+		node := idleNode(i)
+		name := node.Name
+		nodes.Items = append(nodes.Items, *node)
 		if _, wanted, narrowed := strings.Cut(r.URL.Query().Get("fieldSelector"), "spec.nodeName="); !narrowed || strings.HasPrefix(wanted+",", name+",") {
 			slices.Items = append(slices.Items, resourceapi.ResourceSlice{Spec: resourceapi.ResourceSliceSpec{NodeName: &name, Devices: m.devices[i]}})
 		}
@@ -154,14 +160,20 @@ func (m *mockCluster) create(r *http.Request) runtime.Object {
 	case *authorizationv1.SelfSubjectAccessReview:
 		object.Status.Allowed = true
 	case *corev1.Pod:
-		node := object.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
-		started := m.start(nodeNumber(node), object)
-		m.mu.Lock()
-		m.podOf[object.Name] = started
-		m.mu.Unlock()
+		m.run(object)
 		m.created <- object.DeepCopy()
 	}
 	return object
+}
+
+// run starts a pod on the node that it asks for.
+func (m *mockCluster) run(pod *corev1.Pod) (node string) {
+	node = pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields[0].Values[0]
+	started := m.start(nodeNumber(node), pod)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.podOf[pod.Name] = started
+	return node
 }
 
 func (m *mockCluster) watch(w http.ResponseWriter, r *http.Request) {
