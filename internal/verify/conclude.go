@@ -73,7 +73,7 @@ func (x *exerciser) outcome(card int, v plan.Verdict, containerWorks bool) repor
 	case s.checkError != "" && !containerWorks:
 		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseCheck, Message: "fails in a container in which fabricwire check finds " + s.checkError}
 	case v.State != plan.Bad && v.State != plan.Slow && slices.ContainsFunc(v.Against, func(r *plan.Result) bool { return r.Starved }):
-		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseBusy, Message: "other work kept the test from the processors; try again on idle nodes"}
+		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseBusy, Message: "other work or a hypervisor may have held the test up; try again on idle nodes, or raise --pair-timeout"}
 	case v.State == plan.Isolated:
 		return report.Outcome{Verdict: report.Unknown, Cause: report.CauseFabric, Message: "every pair fails"}
 	}

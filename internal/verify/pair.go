@@ -21,10 +21,10 @@ func (x *exerciser) try(pair plan.Pair, a, b *session) (plan.Result, error) {
 		if err != nil {
 			return result, err
 		}
-		result.Starved = result.Starved || server.done.Starved || client.done.Starved
 		if failure != "" {
-			return plan.Result{Pair: pair, Failure: failure, Starved: result.Starved}, nil
+			return plan.Result{Pair: pair, Failure: failure, Starved: result.Starved || heldUp(server.done, client.done)}, nil
 		}
+		result.Starved = result.Starved || server.done.Starved || client.done.Starved
 		// Only the client's clock starts after the handshake, which takes the long way through the API server.
 		figures := client.done.Figures
 		if i == 0 {
@@ -34,6 +34,20 @@ func (x *exerciser) try(pair plan.Pair, a, b *session) (plan.Result, error) {
 		result.Gbps, result.Micros = cmp.Or(figures.Gbps, result.Gbps), cmp.Or(figures.Micros, result.Micros)
 	}
 	return result, nil
+}
+
+// heldUp reports whether a lack of processor time may be why a step has failed.
+func heldUp(a, b *wire.Done) bool {
+	if corrupt := tool.ErrCorrupt.Error(); a.Failure == corrupt || b.Failure == corrupt {
+		return false
+	}
+	if a.Took < b.Took {
+		a, b = b, a
+	}
+	// A node sees no pause that began before its run did, or that stopped its clock too. But its run is then much the shorter.
+	absent := wire.Stalled(a.Took-b.Took, a.Took) && b.Failure != ""
+	// Not every hypervisor reports steal time. Both ends must still have had data, since one that is never heard gets it again and again.
+	return a.Starved || b.Starved || absent || a.Receiving && b.Receiving
 }
 
 // side is one end of a step.

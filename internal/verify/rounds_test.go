@@ -104,7 +104,13 @@ func TestEachCauseIsNamed(t *testing.T) {
 			p["a"].Failure, p["b"].Failure = "exit status 127", "exit status 127"
 		}, "a cannot-tell/fabric, b cannot-tell/fabric, every-pair-fails", "not the network's", true},
 		"a node whose processors are taken": {".. .. .. sX", func(_ *run, p pods) { p["d"].Starved = true },
-			"d cannot-tell/busy", "other work kept the test from the processors", true},
+			"d cannot-tell/busy", "may have held the test up", true},
+		"time runs out while data moves": {".. .. .. XX", func(_ *run, p pods) {
+			for _, pod := range p {
+				pod.Receiving = true
+			}
+		}, "d cannot-tell/busy", "raise --pair-timeout", true},
+		"a card that hears, and is not heard": {".. .. .. .X", func(_ *run, p pods) { p["d"].Receiving = true }, "d failed/card", "no answer", true},
 		"a rail that is slower by design": {"..s ..s ..s ..s", func(_ *run, p pods) {
 			for _, pod := range p {
 				pod.LinkGbps = map[int]float64{0: 400, 1: 400, 2: 200}

@@ -71,7 +71,7 @@ func verifyRoCE(t *testing.T, m *vm.Machine, pairTimeout string, want ...string)
 			got[i] = strings.TrimSuffix(string(card.Verdict)+"/"+string(card.Cause), "/")
 			// A card is only as fast as the guest's share of the host, which drifts. So unless the test has slowed
 			// one, it is enough that a card has moved its data.
-			onlySlow := card.Gbps > 0 && (card.Verdict == report.Slow || card.Cause == report.CausePath)
+			onlySlow := card.Gbps > 0 && (card.Verdict == report.Slow || card.Cause == report.CausePath || card.Cause == report.CauseBusy)
 			if onlySlow && !slices.Contains(want, "slow/slow") {
 				got[i] = string(report.Passed)
 			}

@@ -3,7 +3,6 @@ package agent
 import (
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,8 +22,8 @@ const (
 	counted = "echo 131072 >$COUNTER\n"
 )
 
-// serve starts an agent with one card, whose fi_pingpong is a script.
-func serve(t *testing.T, script string) (*wire.Writer[wire.Request], <-chan wire.Reply) {
+// newHost has one card, whose fi_pingpong is a script. That can write the card's $COUNTER, and the node's $STAT.
+func newHost(t *testing.T, script string) *Host {
 	t.Helper()
 	root := t.TempDir()
 	card := device.Device{Name: "card", IBName: "efa_test", Type: device.EFA, SysPath: "/sys/card", Ports: []device.Port{{Number: 1}}}
@@ -33,10 +32,16 @@ func serve(t *testing.T, script string) (*wire.Writer[wire.Request], <-chan wire
 		os.WriteFile(root+"/fi_pingpong", []byte("#!/bin/sh\n"+script), 0o755))
 	t.Setenv("PATH", root+":"+os.Getenv("PATH"))
 	t.Setenv("COUNTER", counter)
+	t.Setenv("STAT", root+"/proc/stat")
+	testkit.Must(t, os.Mkdir(root+"/proc", 0o755), os.WriteFile(root+"/proc/stat", []byte(stat(0)), 0o644))
 	files, err := nodefs.Open(root)
 	testkit.Must(t, err)
-	host := &Host{root: root, files: files, sysfs: device.FromFS(files), snapshot: device.Snapshot{Devices: []device.Device{card}}}
+	return &Host{root: root, files: files, sysfs: device.FromFS(files), snapshot: device.Snapshot{Devices: []device.Device{card}}}
+}
 
+func serve(t *testing.T, script string) (*wire.Writer[wire.Request], <-chan wire.Reply) {
+	t.Helper()
+	host := newHost(t, script)
 	in, requests := io.Pipe()
 	answers, out := io.Pipe()
 	t.Cleanup(func() { testkit.Must(t, requests.Close(), out.Close()) })
@@ -92,22 +97,6 @@ func TestANewConnectionEndsTheWorkOfABrokenOne(t *testing.T) {
 	testkit.Must(t, requests.Write(wire.Request{Key: key, ID: 1, Start: start("card", time.Hour)}), requests.Write(wire.Request{Key: key, ID: 2, Hello: true}))
 	if hello, done := <-replies, <-replies; hello.ID != 2 || done.Done == nil || done.Done.Failure == "" {
 		t.Errorf("got %+v and %+v", hello, done)
-	}
-}
-
-func TestAProgramsProcessorTimeIsReadBeforeItIsReaped(t *testing.T) {
-	cmd := exec.Command("sh", "-c", "sleep 0.01; exit 3")
-	testkit.Must(t, cmd.Start())
-	spent := awaitExit(cmd.Process.Pid)
-	if err := cmd.Wait(); spent.ran <= 0 || cmd.ProcessState.ExitCode() != 3 {
-		t.Errorf("it spent %+v and ended with %v", spent, err)
-	}
-	for spent, want := range map[processorTime]bool{
-		{}: false, {time.Millisecond, 100 * time.Millisecond}: false, {10 * time.Second, 10 * time.Second}: false, {time.Second, 19 * time.Second}: true,
-	} {
-		if spent.starved() != want {
-			t.Errorf("%+v: want starved to be %t", spent, want)
-		}
 	}
 }
 

@@ -31,10 +31,12 @@ type end struct {
 	stop     context.CancelFunc
 	incoming chan wire.Relayed
 	send     func(wire.Relayed)
-	starved  atomic.Bool
+
+	starved, receiving atomic.Bool
 }
 
 func (e *end) run(ctx context.Context) wire.Done {
+	stopWatch := watchNode(e.host.files)
 	// A dead card can hold a read of its counters, or the exit of its program, for longer than the run may take.
 	finished := make(chan wire.Done, 1)
 	go func() {
@@ -45,10 +47,12 @@ func (e *end) run(ctx context.Context) wire.Done {
 		finished <- done
 	}()
 	var done wire.Done
+	var node nodeTime
 	select {
 	case done = <-finished:
+		node = stopWatch()
 	case <-ctx.Done():
-		done.Failure = "stopped"
+		node, done.Failure = stopWatch(), "stopped"
 		select {
 		case <-finished:
 		case <-time.After(time.Second):
@@ -57,7 +61,8 @@ func (e *end) run(ctx context.Context) wire.Done {
 	if done.Failure != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		done.Failure = fmt.Sprintf("no answer within %s", e.Timeout)
 	}
-	done.Starved = e.starved.Load()
+	done.Starved, done.Took = e.starved.Load() || node.starved(done.Failure != ""), node.passed
+	done.Receiving = done.Failure != "" && e.receiving.Load()
 	return done
 }
 
@@ -66,6 +71,7 @@ func (e *end) measure(ctx context.Context) (done wire.Done, err error) {
 	if !granted {
 		return done, fmt.Errorf("the pod has no card %s", e.Card)
 	}
+	go e.watchCard(ctx, card)
 	if e.Bytes() == 0 {
 		done.Figures, err = e.execute(ctx, card)
 		return done, err
@@ -88,6 +94,20 @@ func (e *end) measure(ctx context.Context) (done wire.Done, err error) {
 			return done, fmt.Errorf("%s passed, but the counters of %s show that the data went another way", e.Step.Program(), card.IBName)
 		}
 	}
+}
+
+// watchCard finds out whether data still arrives late in a run. The partner may stop it just before its own time is up.
+func (e *end) watchCard(ctx context.Context, card device.Device) {
+	var readings [2]tool.Counters
+	for i, due := range []<-chan time.Time{time.After(e.Timeout / 2), time.After(e.Timeout * 9 / 10)} {
+		select {
+		case <-ctx.Done():
+			return
+		case <-due:
+			readings[i], _ = e.host.counters(card) // those that cannot be read show nothing
+		}
+	}
+	e.receiving.Store(tool.Received(readings[0], readings[1]))
 }
 
 func (e *end) execute(ctx context.Context, card device.Device) (tool.Figures, error) {

@@ -35,7 +35,7 @@ const (
 	CausePath Cause = "path"
 	// CauseCheck is for failures in a container in which fabricwire check finds an error.
 	CauseCheck Cause = "check"
-	// CauseBusy is for failures of programs that other work kept from the processors.
+	// CauseBusy is for failures of programs that other work, or a hypervisor, may have kept from the processors.
 	CauseBusy Cause = "busy"
 )
 

@@ -45,6 +45,9 @@ func (r Run) Bytes() uint64 {
 // NeedsCounters reports whether the run's program has other ways than the card. A verbs program has none.
 func (r Run) NeedsCounters() bool { return r.Step == FabricData || r.Step == FabricSpeed }
 
+// Received reports whether anything has arrived between two readings of a card's counters.
+func Received(before, after Counters) bool { return Run{}.Proof(before, after) == Carried }
+
 // Proof compares a card's counters from before and after the run.
 func (r Run) Proof(before, after Counters) Proof {
 	proof := NoCounter

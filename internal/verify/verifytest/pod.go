@@ -29,7 +29,8 @@ type Pod struct {
 	Absent   map[int]bool
 	// Failure is what a silent card gives, if not "no answer".
 	Failure string
-	Starved bool
+	// Starved and Receiving are what it says of each run.
+	Starved, Receiving bool
 }
 
 // Serve answers one connection. The two ends of a run tell each other their speed, and report the lower.
@@ -56,7 +57,7 @@ func (p *Pod) Serve(in io.Reader, out io.Writer) error {
 			if reply.Done.Gbps == 0 {
 				reply.Done = &wire.Done{Failure: cmp.Or(p.Failure, "no answer")}
 			}
-			reply.Done.Starved = p.Starved
+			reply.Done.Starved, reply.Done.Receiving = p.Starved, p.Receiving
 		default:
 			return
 		}

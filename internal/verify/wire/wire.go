@@ -22,7 +22,7 @@ import (
 
 const (
 	// Version changes whenever a run could misread the pods of another release.
-	Version   = 1
+	Version   = 2
 	lineLimit = 1 << 20
 )
 
@@ -74,9 +74,17 @@ type Done struct {
 	Failure string `json:"failure,omitempty"`
 	// Uncounted is true if the card has no counter that could show the traffic.
 	Uncounted bool `json:"uncounted,omitempty"`
-	// Starved is true if the program spent most of its time waiting for a processor.
+	// Starved is true if other work, or a hypervisor, kept the program from the processors.
 	Starved bool `json:"starved,omitempty"`
+	// Receiving is true if time ran out while the card's counters still showed data arriving.
+	Receiving bool `json:"receiving,omitempty"`
+	// Took is how long the run lasted, by its node's clock.
+	Took time.Duration `json:"took,omitempty"`
 }
+
+// Stalled reports whether a node that stood still for part of a run has had too little of it.
+// A shorter halt is common on a busy node, and leaves a program enough of the default time-out.
+func Stalled(still, took time.Duration) bool { return still > max(5*time.Second, took/2) }
 
 // Inventory is what a pod has.
 type Inventory struct {
