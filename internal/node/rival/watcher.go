@@ -116,16 +116,23 @@ func (w *Watcher) Run(ctx context.Context) error {
 		if time.Now().After(alertUntil) && len(w.Conflicts().Findings(host)) == 0 {
 			interval = calm
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		case <-recorded:
-			// One check covers a burst of allocations, and leaves the kubelet alone during it.
-			wake.Sleep(ctx, conflictInterval)
-		case <-appeared:
-			alertUntil = time.Now().Add(alertPeriod)
-		case <-time.After(interval):
+		for due, news := time.After(interval), false; !news; {
+			news = true
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-changed:
+				// A pool's first and last holder close that channel too.
+				before := host
+				host, changed = w.Host()
+				news = !reflect.DeepEqual(before, host)
+			case <-recorded:
+				// One check covers a burst of allocations, and leaves the kubelet alone during it.
+				wake.Sleep(ctx, conflictInterval)
+			case <-appeared:
+				alertUntil = time.Now().Add(alertPeriod)
+			case <-due:
+			}
 		}
 		appeared, recorded = socketChanged.Wait(), allocated.Wait()
 		host, changed = w.Host()

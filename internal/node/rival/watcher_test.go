@@ -261,3 +261,26 @@ func TestOnlyAnotherProgramsSocketStartsAnAlert(t *testing.T) {
 		t.Errorf("got %v, want %v", at, made)
 	}
 }
+
+func TestTheKubeletIsAskedAgainOnlyForOtherHardware(t *testing.T) {
+	r := newRig(t, usual)
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	const unchanged = 10
+	readings, closed := 0, make(chan struct{})
+	close(closed)
+	r.Host = func() (device.Snapshot, <-chan struct{}) {
+		if readings++; readings <= unchanged {
+			return host, closed
+		}
+		return device.Snapshot{}, nil
+	}
+	r.Sandboxes = func() ([]types.NamespacedName, bool) {
+		if readings <= unchanged {
+			t.Errorf("the kubelet was asked after %d readings of the same hardware", readings)
+		}
+		stop()
+		return nil, false
+	}
+	testkit.Must(t, r.Run(ctx))
+}
