@@ -24,6 +24,7 @@ import (
 func (b *bench) pods(t *testing.T) {
 	n := size(len(b.machine.NICs), 1)
 	means, cpu, anonymous := figures{}, figures{}, figures{}
+	empty := &driver{name: "the empty plugin", command: []string{b.program("emptynri")}}
 	// Where the lab may not raise memlock without limit, the first containers would fail and start again.
 	with := map[*driver]launch{b.own: {flags: []string{"--memlock=3Mi"}}}
 	for round := range rounds(15) {
@@ -32,9 +33,16 @@ func (b *bench) pods(t *testing.T) {
 			ok := t.Run(d.name, func(t *testing.T) {
 				p := b.start(t, with, d)[0]
 				pods := b.podsWithClaims(t, p, n)
+				timed := []*process{p}
+				if d == b.own {
+					timed = append(timed, b.connect(t, empty))
+				}
 				settle(time.Second)
 				secondsBefore, callsBefore := b.kubeletPrepares(t, d)
-				cpuBefore := p.cpuTime(t)
+				cpuBefore := map[*process]time.Duration{}
+				for _, p := range timed {
+					cpuBefore[p] = p.cpuTime(t)
+				}
 				together(t, n, func(i int) error { return b.TryCreate(t, pods[i]) })
 				for _, pod := range pods {
 					b.WaitForPhase(t, pod, corev1.PodRunning)
@@ -44,7 +52,9 @@ func (b *bench) pods(t *testing.T) {
 					t.Fatalf("the kubelet counted %d prepares for %d pods", calls, n)
 				}
 				means.add(d, 1000*(seconds-secondsBefore)/float64(calls))
-				cpu.add(d, milliseconds(p.cpuTime(t)-cpuBefore))
+				for _, p := range timed {
+					cpu.add(p.driver, milliseconds(p.cpuTime(t)-cpuBefore[p]))
+				}
 				anonymous.add(d, p.memory(t, "RssAnon"))
 				if nodes := b.View(t, pods[0], "main").Nodes; len(nodes) == 0 {
 					t.Fatalf("%s gave a pod no device", d.name)
@@ -57,8 +67,25 @@ func (b *bench) pods(t *testing.T) {
 	}
 	name := fmt.Sprintf("%d pods at once, ", n)
 	b.report(row{name: name + "mean prepare", unit: "ms", note: "From the kubelet's `" + kubeletMetric + "`."}, means, 1.25, 0.1)
-	b.report(row{name: name + "driver's CPU time", unit: "ms", note: "Until all pods run, so with NRI's hooks and the writes to claims' status."}, cpu, 0, 0)
+	b.report(row{name: name + "driver's CPU time", unit: "ms", note: "Until all pods run, so with NRI's hooks and the writes to claims' status."}, cpu, 3, 0)
+	both := figures{b.own: cpu[b.own]}
+	for round, floor := range cpu[b.floor] {
+		both.add(b.floor, floor+cpu[empty][round])
+	}
+	b.report(row{name: name + "the same, with NRI in the floor", unit: "ms", note: "Adds to the floor an empty NRI plugin, which ran beside fabricwire."}, both, 0, 0)
 	b.report(row{name: name + "anonymous memory after", unit: "MiB"}, anonymous, 0, 0)
+}
+
+// connect starts an NRI plugin, and returns once the node's runtime has configured it.
+func (b *bench) connect(t *testing.T, plugin *driver) *process {
+	p := spawn(t, plugin, launch{})
+	b.WaitFor(t, plugin.name, func() error {
+		if log := p.log(t); !strings.Contains(log, "Started plugin") {
+			return fmt.Errorf("its log is %q", log)
+		}
+		return nil
+	})
+	return p
 }
 
 // podsWithClaims creates n claims for one of the driver's cards, and returns a pod for each, not yet created.
