@@ -111,14 +111,14 @@ func TestProfilesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 
 func TestBadProfilesAreRefusedByCause(t *testing.T) {
 	for content, want := range map[string]string{
-		cleanProfiles + "      readOnly: false\n":            "line 5: field readOnly not found",
-		cleanProfiles + "      containerPath: /.\n":          "below /",
-		cleanProfiles + "    - hostPath: opt\n":              `hostPath "opt" is not an absolute path`,
-		cleanProfiles + "    - hostPath: /opt/amazon/efa\n":  "two mounts",
-		cleanProfiles + "---\n" + cleanProfiles:              `"efa" is defined twice`,
-		cleanProfiles + "  empty:\n":                         `profile "empty": it has no mounts`,
-		cleanProfiles + strings.Repeat("#\n", profilesLimit): "over 1 MiB",
-		cleanProfiles + "# caf\xe9\n":                        "line 5: the file is not UTF-8",
+		cleanProfiles + "      readOnly: false\n":           "line 5: field readOnly not found",
+		cleanProfiles + "      containerPath: /.\n":         "below /",
+		cleanProfiles + "    - hostPath: opt\n":             `hostPath "opt" is not an absolute path`,
+		cleanProfiles + "    - hostPath: /opt/amazon/efa\n": "two mounts",
+		cleanProfiles + "---\n" + cleanProfiles:             `"efa" is defined twice`,
+		cleanProfiles + "  empty:\n":                        `profile "empty": it has no mounts`,
+		cleanProfiles + strings.Repeat("#\n", 1<<20):        "over 1 MiB",
+		cleanProfiles + "# caf\xe9\n":                       "line 5: the file is not UTF-8",
 	} {
 		if _, err := parseProfiles(strings.NewReader(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -1,7 +1,6 @@
 package grant
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -10,14 +9,9 @@ import (
 	"path"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/fabricwire/fabricwire/cdi"
-	"github.com/fabricwire/fabricwire/internal/host/textfile"
+	"github.com/fabricwire/fabricwire/internal/host/configfile"
 )
-
-// profilesLimit is the size of a ConfigMap.
-const profilesLimit = 1 << 20
 
 type profilesFile struct {
 	Profiles map[string]profile `yaml:"profiles"`
@@ -48,35 +42,22 @@ func ReadProfiles(file string) (map[string][]cdi.Mount, error) {
 }
 
 func parseProfiles(r io.Reader) (map[string][]cdi.Mount, error) {
-	data, err := io.ReadAll(io.LimitReader(r, profilesLimit+1))
+	profiles := map[string][]cdi.Mount{}
+	err := configfile.Each(r, func(document profilesFile) (err error) {
+		for name, p := range document.Profiles {
+			if _, twice := profiles[name]; twice {
+				return fmt.Errorf("profile %q is defined twice", name)
+			}
+			if profiles[name], err = p.mounts(); err != nil {
+				return fmt.Errorf("profile %q: %w", name, err)
+			}
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > profilesLimit {
-		return nil, errors.New("the file is over 1 MiB")
-	}
-	if data, err = textfile.Decode(data); err != nil {
-		return nil, err
-	}
-	profiles := map[string][]cdi.Mount{}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	for {
-		var document profilesFile
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return profiles, nil
-		} else if err != nil {
-			return nil, err
-		}
-		for name, p := range document.Profiles {
-			if _, twice := profiles[name]; twice {
-				return nil, fmt.Errorf("profile %q is defined twice", name)
-			}
-			if profiles[name], err = p.mounts(); err != nil {
-				return nil, fmt.Errorf("profile %q: %w", name, err)
-			}
-		}
-	}
+	return profiles, nil
 }
 
 func (p profile) mounts() ([]cdi.Mount, error) {

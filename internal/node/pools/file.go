@@ -1,7 +1,6 @@
 package pools
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,21 +8,16 @@ import (
 	"os"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/api/selection"
 	"github.com/fabricwire/fabricwire/internal/grant"
-	"github.com/fabricwire/fabricwire/internal/host/textfile"
+	"github.com/fabricwire/fabricwire/internal/host/configfile"
 )
 
-const (
-	// fileLimit is the size of a ConfigMap.
-	fileLimit = 1 << 20
-	// maxPools bounds the sockets that a node opens, and the work for each change of its State.
-	maxPools = 64
-)
+// maxPools bounds the sockets that a node opens, and the work for each change of its State.
+const maxPools = 64
 
 // File is the configuration file, which has the form of the chart's values.
 type File struct {
@@ -71,29 +65,13 @@ func Read(name string) (File, error) {
 }
 
 func parse(r io.Reader) (file File, err error) {
-	data, err := io.ReadAll(io.LimitReader(r, fileLimit+1))
-	if err != nil {
-		return file, err
-	}
-	if len(data) > fileLimit {
-		return file, errors.New("the file is over 1 MiB")
-	}
-	if data, err = textfile.Decode(data); err != nil {
-		return file, err
-	}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	for {
-		var document File
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return file, nil
-		} else if err != nil {
-			return file, err
-		}
+	err = configfile.Each(r, func(document File) error {
 		all, more := &file.Devices, document.Devices
 		all.Include, all.Exclude = append(all.Include, more.Include...), append(all.Exclude, more.Exclude...)
 		all.ByNodeLabel, file.Pools = append(all.ByNodeLabel, more.ByNodeLabel...), append(file.Pools, document.Pools...)
-	}
+		return nil
+	})
+	return file, err
 }
 
 // Extend returns the plan, which has only default pools, with the file's choice of cards and its pools.

@@ -116,7 +116,7 @@ func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 		"pools: [{name: a, config: {umad: true}}]":           "field umad not found",
 		"pools: [{name: a, config: {mountProfiles: [x]}}]":   `unknown mount profile "x"`,
 		"pools: [" + strings.Repeat("{},", maxPools+1) + "]": "at most 64",
-		strings.Repeat("#", fileLimit+1):                     "over 1 MiB",
+		strings.Repeat("#", 1<<20+1):                         "over 1 MiB",
 	} {
 		if _, err := planOf(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)
