@@ -59,7 +59,7 @@ func accountHome(fsys fs.FS) string {
 	_, rest, _ := strings.Cut(hostfs.Optional(fsys, "proc/self/status"), "\nUid:\t")
 	uid, _, _ := strings.Cut(rest, "\t")
 	for line := range strings.SplitSeq(readConfig(fsys, "/etc/passwd"), "\n") {
-		if fields := strings.Split(line, ":"); len(fields) > 5 && fields[2] == uid {
+		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) > 5 && fields[2] == uid && !strings.HasPrefix(fields[0], "#") {
 			return fields[5]
 		}
 	}

@@ -18,7 +18,7 @@ func debianMPI(p *pod) {
 func asUser(p *pod) {
 	p.env["HOME"] = "/tmp"
 	p.write("proc/self/status", "Name:\tfabricwire\nUid:\t1234\t1234\t1234\t1234\n")
-	p.write("etc/passwd", "root:x:0:1234::/root:/bin/sh\nbroken\njob:x:1234:100::/home/job:/bin/sh\n")
+	p.write("etc/passwd", "root:x:0:1234::/root:/bin/sh\nbroken\n #old:x:1234:100::/home/old:/bin/sh\njob:x:1234:100::/home/job:/bin/sh\n")
 }
 
 var (
