@@ -29,13 +29,15 @@ func TestVerify(t *testing.T) {
 		t.Run("a sound cluster passes, by claim and by limit", c.sound)
 		t.Run("a user without the Role makes nothing", c.withoutRights)
 		t.Run("the image lacks the tool", c.missingTool)
+		if lab.Full() {
+			t.Run("the image cannot be pulled", c.missingImage)
+		}
 		t.Run("Ctrl-C", c.interrupt)
 		t.Run("kill -9", c.kill)
 		t.Run("most cards fail, and none is cordoned", c.closedFabric)
 		t.Run("bad cards are named and cordoned", c.badCards)
 		t.Run("held and cordoned cards are left alone", c.heldAndCordoned)
 		if lab.Full() {
-			t.Run("the image cannot be pulled", c.missingImage)
 			t.Run("a pod is lost", c.lostPod)
 		}
 		t.Run("as a gate", c.gate)
