@@ -12,15 +12,21 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/fabricwire/fabricwire/internal/testkit"
 )
 
 const probeAddress = "127.0.0.1:9464"
 
 // idle leaves all drivers alone for the same stretch of time, apart from fabricwire's probes.
 func (b *bench) idle(t *testing.T) {
+	if *fullFlag {
+		b.uncache(t)
+	}
 	counters, with := map[*driver]*apiCounter{}, map[*driver]launch{}
 	for _, d := range b.drivers() {
 		counters[d] = b.countRequests(t)
@@ -59,6 +65,16 @@ func (b *bench) idle(t *testing.T) {
 	b.report(row{name: name + "API writes", most: new(0.0)}, writes, 0, 0)
 	b.report(row{name: name + "API reads"}, reads, 0, 0)
 	b.report(row{name: name + "share of a core", unit: "%", most: new(0.1), note: "Only fabricwire is probed, at the chart's periods."}, cpu, 0, 0)
+}
+
+// uncache has each driver's program read from disk again. One that a linker has just written maps
+// megabytes more of itself than the same file does once it is copied, as into a container.
+func (b *bench) uncache(t *testing.T) {
+	for _, p := range b.start(t, nil, b.drivers()...) {
+		program := get(os.Open(fmt.Sprintf("/proc/%d/exe", p.pid)))(t)
+		p.stop()
+		testkit.Must(t, program.Sync(), unix.Fadvise(int(program.Fd()), 0, 0, unix.FADV_DONTNEED), program.Close())
+	}
 }
 
 // probe calls fabricwire's probes until t ends, each time on a new connection, as the kubelet does.
