@@ -187,8 +187,8 @@ func TestTimeInWhichTheProcessIsStarvedCountsAgainstNoCard(t *testing.T) {
 		inBubble(t, time.Second, func(t *testing.T, f *firmware) {
 			f.staysSound(t, 5)
 			wait(f)
-			for beat := range time.Duration(50) {
-				times := &fstest.MapFile{Data: fmt.Appendf(nil, "1000 %d 7\n", beat*BeatInterval/3)}
+			for beat := range 50 {
+				times := &fstest.MapFile{Data: fmt.Appendf(nil, "1000 %d 7\n", time.Duration(beat)*BeatInterval/3)}
 				f.starvation.threads = fstest.MapFS{"1/schedstat": times, "2/schedstat": times}
 				f.staysSound(t, 1)
 			}
