@@ -3,7 +3,6 @@ package health
 import (
 	"fmt"
 	"iter"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -48,8 +47,6 @@ type Probe struct {
 	beats   atomic.Uint64
 	// sweeping is true while one goroutine goes from card to card.
 	sweeping atomic.Bool
-	// starvation belongs to Beat.
-	starvation starvation
 
 	mu    sync.Mutex
 	cards map[string]*card
@@ -83,7 +80,7 @@ func (c *card) fault() Fault {
 
 // NewProbe returns a probe that calls changed, from any goroutine, whenever its [Probe.Faults] have changed.
 func NewProbe(host *device.Host, changed func()) *Probe {
-	return &Probe{host: host, changed: changed, cards: map[string]*card{}, starvation: starvation{threads: os.DirFS("/proc/self/task")}}
+	return &Probe{host: host, changed: changed, cards: map[string]*card{}}
 }
 
 // Faults returns the cards that were dead or had link errors when they were last read, by name.
@@ -114,43 +111,28 @@ func (p *Probe) Run(devices []device.Device) {
 }
 
 // Beat reads the EFAs among devices, and follows their keep-alives. Now and then it samples every card's link.
-// It waits for no card, and is called from one goroutine.
+// It waits for no card.
 func (p *Probe) Beat(devices []device.Device) {
 	if p.beats.Add(1)%beatsPerSample == 1 {
 		go p.sampleLinks(devices)
 	}
-	// A starved process still beats, but may not yet have sent the command that seems to go unanswered.
-	counts := !p.awaitsAnswer() || !p.starvation.lately()
 	// A goroutine for each card would be much of an idle node's CPU time, so that is only for when one hangs.
 	sweep := p.sweeping.CompareAndSwap(false, true)
 	for d := range efas(devices) {
 		c := p.card(d.Name)
-		if counts {
-			p.update(c, func() { c.unread++ })
-		}
+		p.update(c, func() { c.unread++ })
 		if !sweep {
-			p.reads.Start(d.Name, p.reader(c, d, counts))
+			p.reads.Start(d.Name, p.reader(c, d, true))
 		}
 	}
 	if sweep {
 		go func() {
 			defer p.sweeping.Store(false)
 			for d := range efas(devices) {
-				p.reads.Do(d.Name, p.reader(p.card(d.Name), d, counts))
+				p.reads.Do(d.Name, p.reader(p.card(d.Name), d, true))
 			}
 		}()
 	}
-}
-
-func (p *Probe) awaitsAnswer() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range p.cards {
-		if c.unread > 0 || c.pulse.asking {
-			return true
-		}
-	}
-	return false
 }
 
 func efas(devices []device.Device) iter.Seq[*device.Device] {

@@ -42,7 +42,6 @@ func inBubble(t *testing.T, period time.Duration, test func(*testing.T, *firmwar
 		f := &firmware{ReadLinkFS: machine.FS(), first: machine.NICs[0].SysPath(), answers: make(chan struct{}), period: period, born: time.Now().Add(-time.Hour)}
 		defer close(f.answers)
 		f.Probe = NewProbe(device.FromFS(f), func() {})
-		f.starvation.threads = fstest.MapFS{}
 		f.snapshot, err = f.host.Scan()
 		testkit.Must(t, err)
 		test(t, f)
@@ -179,27 +178,6 @@ func TestTimeInWhichNothingRanCountsAgainstNoCard(t *testing.T) {
 			}
 		}
 	})
-}
-
-// Beats are cheap, so a starved process can keep them up while a read has yet to reach its card.
-func TestTimeInWhichTheProcessIsStarvedCountsAgainstNoCard(t *testing.T) {
-	for want, wait := range map[Fault]func(*firmware){hung: (*firmware).hang, stalled: func(f *firmware) { f.set(func() { f.stuck = true }) }} {
-		inBubble(t, time.Second, func(t *testing.T, f *firmware) {
-			f.staysSound(t, 5)
-			wait(f)
-			for beat := range 50 {
-				times := &fstest.MapFile{Data: fmt.Appendf(nil, "1000 %d 7\n", time.Duration(beat)*BeatInterval/3)}
-				f.starvation.threads = fstest.MapFS{"1/schedstat": times, "2/schedstat": times}
-				f.staysSound(t, 1)
-			}
-			for range patience - 1 {
-				f.beat(BeatInterval)
-			}
-			if fault := f.beat(BeatInterval); fault != want {
-				t.Errorf("once the process runs freely, the fault is %v, want %v", fault, want)
-			}
-		})
-	}
 }
 
 func TestACheckSeesANewFaultAndWaitsOnlyOnceForAHungRead(t *testing.T) {
