@@ -175,7 +175,7 @@ func (h *Host) managesNVLink(address, dir string, timeout time.Duration) (bool, 
 		}
 		return vpd{manager, err}
 	})
-	result, ok := read.Within(timeout)
+	result, ok := read.Await(timeout)
 	if !ok {
 		return false, errors.New("its vital product data did not come in time")
 	}

@@ -46,8 +46,8 @@ func (h *Host) describeAll(devices []Device, faults []*fault) {
 		d := devices[i]
 		a, ok := read.Within(knownCardWait)
 		if !ok {
-			if a, ok = earlier[d.SysPath]; !ok || a.Name != d.Name || time.Since(read.Began) >= readTimeout {
-				a, ok = read.Within(readTimeout)
+			if a, ok = earlier[d.SysPath]; !ok || a.Name != d.Name || read.Overdue(readTimeout) {
+				a, ok = read.Await(readTimeout)
 			}
 			h.followUp(d.SysPath, read)
 		}
@@ -66,7 +66,7 @@ func (h *Host) followUp(key string, read *slow.Read[answer]) {
 		return
 	}
 	go func() {
-		if _, ok := read.Within(readTimeout); !ok {
+		if _, ok := read.Await(readTimeout); !ok {
 			h.askForScan()
 			<-read.Done()
 		}

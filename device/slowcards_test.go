@@ -1,7 +1,10 @@
 package device
 
 import (
+	"os/exec"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -33,4 +36,22 @@ func TestHungCardsDelayNoNewsOfTheOthers(t *testing.T) {
 			t.Errorf("after %s: %+v", time.Since(start), s)
 		}
 	})
+}
+
+func TestTimeInWhichTheProcessStandsStillCountsAgainstNoCard(t *testing.T) {
+	m := machine(t, "p4d.24xlarge")
+	pause := sync.OnceValue(func() error {
+		seconds := strconv.Itoa(int(readTimeout.Seconds()) + 1)
+		// The read ends some time after the pause, so that it cannot overtake a time-out.
+		return exec.CommandContext(t.Context(), "sh", "-c", `kill -STOP $PPID; sleep "$0"; kill -CONT $PPID; sleep 0.3`, seconds).Run()
+	})
+	h := FromFS(interceptFS{m.FS(), func(name string) error {
+		if strings.HasSuffix(name, "/state") {
+			return pause()
+		}
+		return nil
+	}})
+	if s := scan(t, h); len(s.Devices) != 4 {
+		t.Errorf("skipped: %+v", s.Skipped)
+	}
 }

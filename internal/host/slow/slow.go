@@ -11,13 +11,18 @@ import (
 type Reads[T any] struct {
 	mu      sync.Mutex
 	running map[string]*Read[T]
+	// clock is shared, so that a wait for one read counts for those beside it.
+	clock clock
 }
 
 // Read is one attempt.
 type Read[T any] struct {
-	Began time.Time
-	done  chan struct{}
-	value T
+	began time.Time
+	clock *clock
+	// beganOnClock is what the clock showed then.
+	beganOnClock time.Duration
+	done         chan struct{}
+	value        T
 }
 
 // Start begins a read of the thing called key, or joins the one that is running.
@@ -45,7 +50,7 @@ func (r *Reads[T]) join(key string) (attempt *Read[T], isNew bool) {
 	if r.running == nil {
 		r.running = map[string]*Read[T]{}
 	}
-	attempt = &Read[T]{Began: time.Now(), done: make(chan struct{})}
+	attempt = &Read[T]{began: time.Now(), clock: &r.clock, beganOnClock: r.clock.look(), done: make(chan struct{})}
 	r.running[key] = attempt
 	return attempt, true
 }
@@ -62,20 +67,44 @@ func (r *Reads[T]) finish(key string, attempt *Read[T], read func() T) {
 func (r *Read[T]) Done() <-chan struct{} { return r.done }
 
 // Within returns the result, or false if there is none by that long after the read began.
+// That may be the fault of a starved process, so a verdict on the thing needs [Read.Await].
 func (r *Read[T]) Within(limit time.Duration) (value T, ok bool) {
+	if !r.returned() { // which saves a timer
+		r.wait(time.Until(r.began.Add(limit)))
+	}
+	return r.result()
+}
+
+// Await returns the result, or false once the read is [Read.Overdue].
+func (r *Read[T]) Await(limit time.Duration) (value T, ok bool) {
+	for !r.returned() && !r.Overdue(limit) {
+		r.wait(lookInterval)
+	}
+	return r.result()
+}
+
+// Overdue reports whether the process has been able to run for that long, in calls of Await, since the read began.
+func (r *Read[T]) Overdue(limit time.Duration) bool { return r.clock.look()-r.beganOnClock >= limit }
+
+func (r *Read[T]) wait(limit time.Duration) {
 	select {
 	case <-r.done:
-		return r.value, true // without the cost of a timer
+	case <-time.After(limit):
+	}
+}
+
+func (r *Read[T]) returned() bool {
+	select {
+	case <-r.done:
+		return true
 	default:
+		return false
 	}
-	select {
-	case <-r.done:
-	case <-time.After(time.Until(r.Began.Add(limit))):
-	}
-	select {
-	case <-r.done:
+}
+
+func (r *Read[T]) result() (value T, ok bool) {
+	if r.returned() {
 		return r.value, true
-	default:
-		return value, false
 	}
+	return value, false
 }

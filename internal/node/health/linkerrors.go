@@ -139,7 +139,7 @@ func FindDegraded(fsys fs.FS, devices []device.Device, pools selection.Pools) ma
 		})
 	}
 	for name, read := range pending {
-		if reason, _ := read.Within(firstWait); reason != "" {
+		if reason, _ := read.Within(answerWait); reason != "" {
 			reasons[name] = reason
 		}
 	}

@@ -15,11 +15,8 @@ import (
 const (
 	// BeatInterval is how often [Probe.Beat] is to be called.
 	BeatInterval = 3 * time.Second
-	// patience is the number of beats for which a read may hang. Time in which the process
-	// or the whole machine did not run has no beats, and so counts against no card.
-	patience = 3
-	// firstWait is as long as discovery waits for a card.
-	firstWait = 5 * time.Second
+	// answerWait is as long as discovery waits for a card. Time in which the process could not run counts against none.
+	answerWait = 5 * time.Second
 	// checkWait is the longest that a hung read can hold up a pod.
 	checkWait = 250 * time.Millisecond
 )
@@ -33,18 +30,19 @@ func (f Fault) dead() bool { return f.Code != "" && f.Code != LinkDegraded }
 var (
 	lostCommand = Fault{Unresponsive, "it left a command unanswered, so the kernel lets no program open it (" + LostCommands + " is above 0)"}
 	hung        = Fault{Unresponsive, "its firmware sends no keep-alives and does not answer a command"}
-	stalled     = Fault{string(device.Unreadable), "its counters did not answer within " + firstWait.String()}
+	stalled     = Fault{string(device.Unreadable), "its counters did not answer within " + answerWait.String()}
 )
 
 // Probe looks for EFAs that have died, and for links with errors. Discovery reads no counters, so to it they look sound.
 // It is safe for concurrent use.
 type Probe struct {
-	host    *device.Host
-	changed func()
-	reads   slow.Reads[struct{}]
-	ports   slow.Reads[bool]
-	samples slow.Reads[struct{}]
-	beats   atomic.Uint64
+	host     *device.Host
+	changed  func()
+	reads    slow.Reads[struct{}]
+	commands slow.Reads[bool]
+	ports    slow.Reads[bool]
+	samples  slow.Reads[struct{}]
+	beats    atomic.Uint64
 	// sweeping is true while one goroutine goes from card to card.
 	sweeping atomic.Bool
 
@@ -58,17 +56,18 @@ type card struct {
 	counters counters
 
 	lostCommand bool
-	// unread counts the beats since a read last returned.
-	unread int
-	pulse  pulse
-	link   linkTrend
+	// unread counts the calls for a read since one last returned, and stalled is true once that is overdue.
+	unread  int
+	stalled bool
+	pulse   pulse
+	link    linkTrend
 }
 
 func (c *card) fault() Fault {
 	switch {
 	case c.lostCommand:
 		return lostCommand
-	case c.unread > patience:
+	case c.stalled:
 		return stalled
 	case c.pulse.stopped():
 		return hung
@@ -101,12 +100,18 @@ func (p *Probe) Run(devices []device.Device) {
 	reads := map[*card]*slow.Read[struct{}]{}
 	for d := range efas(devices) {
 		c := p.card(d.Name)
+		p.update(c, func() { c.unread++ })
 		reads[c] = p.reads.Start(d.Name, p.reader(c, d, false))
 	}
 	for c, read := range reads {
-		if _, answered := read.Within(firstWait); !answered {
-			p.update(c, func() { c.unread = patience + 1 })
-		}
+		p.await(c, read)
+	}
+}
+
+// await finds a card stalled if its read is overdue.
+func (p *Probe) await(c *card, read *slow.Read[struct{}]) {
+	if _, answered := read.Await(answerWait); !answered {
+		p.update(c, func() { c.stalled = c.unread > 0 })
 	}
 }
 
@@ -120,8 +125,11 @@ func (p *Probe) Beat(devices []device.Device) {
 	sweep := p.sweeping.CompareAndSwap(false, true)
 	for d := range efas(devices) {
 		c := p.card(d.Name)
-		p.update(c, func() { c.unread++ })
-		if !sweep {
+		var late bool
+		p.update(c, func() { c.unread++; late = c.unread == 2 })
+		if late {
+			go p.await(c, p.reads.Start(d.Name, p.reader(c, d, true)))
+		} else if !sweep {
 			p.reads.Start(d.Name, p.reader(c, d, true))
 		}
 	}
@@ -209,7 +217,7 @@ func (p *Probe) reader(c *card, d *device.Device, beat bool) func() struct{} {
 			keepAlives, beat = c.counters.keepAlives(p.host, d)
 		}
 		p.update(c, func() {
-			if c.unread = 0; known {
+			if c.unread, c.stalled = 0, false; known {
 				c.lostCommand = lost > 0
 			}
 			if beat && !c.lostCommand && c.pulse.observe(keepAlives) {
@@ -222,6 +230,12 @@ func (p *Probe) reader(c *card, d *device.Device, beat bool) func() struct{} {
 
 // ask sends the card a command, for which the kernel waits up to 30 s.
 func (p *Probe) ask(c *card, d *device.Device) {
-	answered := answersCommand(p.host, d)
+	command := p.commands.Start(d.Name, func() bool { return answersCommand(p.host, d) })
+	answered, returned := command.Await(answerWait)
+	if !returned {
+		p.update(c, func() { c.pulse.overdue = true })
+		<-command.Done()
+		answered, _ = command.Within(0)
+	}
 	p.update(c, func() { c.pulse.asked(answered) })
 }

@@ -180,6 +180,24 @@ func TestTimeInWhichNothingRanCountsAgainstNoCard(t *testing.T) {
 	})
 }
 
+// Beats are cheap, so a starved process can keep them up while a read or a command has yet to reach its card.
+func TestBeatsAloneCountAgainstNoCard(t *testing.T) {
+	for want, wait := range map[Fault]func(*firmware){hung: (*firmware).hang, stalled: func(f *firmware) { f.set(func() { f.stuck = true }) }} {
+		inBubble(t, time.Second, func(t *testing.T, f *firmware) {
+			f.staysSound(t, 5)
+			wait(f)
+			for i := range 50 {
+				if fault := f.beat(0); fault.Code != "" {
+					t.Fatalf("%d beats with no time between them give %v", i+1, fault)
+				}
+			}
+			if fault := f.beat(2 * BeatInterval); fault != want {
+				t.Errorf("once the card has had its time, the fault is %v, want %v", fault, want)
+			}
+		})
+	}
+}
+
 func TestACheckSeesANewFaultAndWaitsOnlyOnceForAHungRead(t *testing.T) {
 	inBubble(t, time.Second, func(t *testing.T, f *firmware) {
 		f.staysSound(t, 2)
@@ -202,7 +220,7 @@ func TestACheckSeesANewFaultAndWaitsOnlyOnceForAHungRead(t *testing.T) {
 func TestAReadThatHangsCostsOnlyItsOwnCard(t *testing.T) {
 	inBubble(t, time.Second, func(t *testing.T, f *firmware) {
 		f.stuck = true
-		f.staysSound(t, patience)
+		f.staysSound(t, 3)
 		for range 10 {
 			if fault := f.beat(BeatInterval); fault != stalled || len(f.Faults()) != 1 {
 				t.Fatalf("the faults are %v", f.Faults())

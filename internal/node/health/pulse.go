@@ -21,13 +21,16 @@ type pulse struct {
 	// asking is true while a command is on its way, and waited counts the quiet beats since it was sent.
 	asking bool
 	waited int
+	// overdue is true once the command has had its time. Beats do not show that: they are so cheap that
+	// a starved process keeps them up while the command has yet to reach the card.
+	overdue bool
 }
 
 // observe takes a beat's reading, and reports whether the card must be asked now.
 func (p *pulse) observe(count uint64) (ask bool) {
 	if count < p.count {
 		// The driver was bound again.
-		*p = pulse{asking: p.asking}
+		*p = pulse{asking: p.asking, overdue: p.overdue}
 	}
 	p.quiet++
 	switch {
@@ -40,7 +43,7 @@ func (p *pulse) observe(count uint64) (ask bool) {
 		p.waited++
 	case float64(p.quiet)*max(p.pace, p.earlierPace) >= missedKeepAlives:
 		// The card is asked once for each silence.
-		p.pace, p.earlierPace, p.asking = 0, 0, true
+		p.pace, p.earlierPace, p.asking, p.overdue = 0, 0, true, false
 		return true
 	}
 	return false
@@ -54,4 +57,4 @@ func (p *pulse) asked(answered bool) {
 	}
 }
 
-func (p *pulse) stopped() bool { return p.waited >= commandPatience }
+func (p *pulse) stopped() bool { return p.overdue && p.waited >= commandPatience }

@@ -45,14 +45,14 @@ func findHung(host *device.Host, devices []device.Device) map[string]Fault {
 			if before == 0 {
 				return false
 			}
-			_, returned := commands.Start(d.Name, func() bool { return answersCommand(host, d) }).Within(firstWait)
+			_, returned := commands.Start(d.Name, func() bool { return answersCommand(host, d) }).Await(answerWait)
 			after, _ := c.keepAlives(host, d)
 			return !returned && after == before
 		})
 	}
 	faults := map[string]Fault{}
 	for name, verdict := range pending {
-		if isHung, _ := verdict.Within(2 * firstWait); isHung {
+		if isHung, _ := verdict.Await(2 * answerWait); isHung {
 			faults[name] = hung
 		}
 	}
