@@ -101,8 +101,9 @@ scale: ## Measure the controller and status on a cluster of NODES=5000 nodes
 	@go -C test/scale test -timeout 0 -nodes $(or $(NODES),5000)
 
 # PEER is a shell command, so it goes through the environment. test/bench/driver_test.go says what it is given.
+# The row verify has a lab of its own, and TestBench fails if RUN picks none of its rows.
 bench: ## Measure beside the floor, and beside PEER=command PEER_DRIVER=name; RUN=row, ROUNDS= and IDLE= shorten it
-	@go -C test/bench test -timeout 0 -run '^(TestBench|TestEmulatedEFA)$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
+	@go -C test/bench test -timeout 0 -run '^($(if $(filter verify,$(RUN)),,TestBench|)TestEmulatedEFA)$$/^($(or $(RUN),.))' -full -peer "$$PEER" -peer-driver '$(PEER_DRIVER)' \
 		$(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(IDLE),-idle $(IDLE)) $(if $(KUBERNETES),-kubernetes $(KUBERNETES)) $(if $(MACHINE),-machine '$(MACHINE)')
 
 SEED ?= 1
