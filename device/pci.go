@@ -175,6 +175,9 @@ func (h *Host) managesNVLink(address, dir string, timeout time.Duration) (bool, 
 		}
 		return vpd{manager, err}
 	})
+	if timeout == forever {
+		<-read.Done() // without the cost of a clock
+	}
 	result, ok := read.Await(timeout)
 	if !ok {
 		return false, errors.New("its vital product data did not come in time")

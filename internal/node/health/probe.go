@@ -56,11 +56,10 @@ type card struct {
 	counters counters
 
 	lostCommand bool
-	// unread counts the calls for a read since one last returned, and stalled is true once that is overdue.
-	unread  int
-	stalled bool
-	pulse   pulse
-	link    linkTrend
+	// unread is true from a call for a read until one returns. awaited is true while its time runs, and stalled after that.
+	unread, awaited, stalled bool
+	pulse                    pulse
+	link                     linkTrend
 }
 
 func (c *card) fault() Fault {
@@ -100,7 +99,7 @@ func (p *Probe) Run(devices []device.Device) {
 	reads := map[*card]*slow.Read[struct{}]{}
 	for d := range efas(devices) {
 		c := p.card(d.Name)
-		p.update(c, func() { c.unread++ })
+		p.update(c, func() { c.unread, c.awaited = true, true })
 		reads[c] = p.reads.Start(d.Name, p.reader(c, d, false))
 	}
 	for c, read := range reads {
@@ -110,9 +109,8 @@ func (p *Probe) Run(devices []device.Device) {
 
 // await finds a card stalled if its read is overdue.
 func (p *Probe) await(c *card, read *slow.Read[struct{}]) {
-	if _, answered := read.Await(answerWait); !answered {
-		p.update(c, func() { c.stalled = c.unread > 0 })
-	}
+	_, answered := read.Await(answerWait)
+	p.update(c, func() { c.awaited, c.stalled = false, c.unread && !answered })
 }
 
 // Beat reads the EFAs among devices, and follows their keep-alives. Now and then it samples every card's link.
@@ -126,7 +124,10 @@ func (p *Probe) Beat(devices []device.Device) {
 	for d := range efas(devices) {
 		c := p.card(d.Name)
 		var late bool
-		p.update(c, func() { c.unread++; late = c.unread == 2 })
+		p.update(c, func() {
+			late = c.unread && !c.awaited && !c.stalled
+			c.unread, c.awaited = true, c.awaited || late
+		})
 		if late {
 			go p.await(c, p.reads.Start(d.Name, p.reader(c, d, true)))
 		} else if !sweep {
@@ -217,7 +218,7 @@ func (p *Probe) reader(c *card, d *device.Device, beat bool) func() struct{} {
 			keepAlives, beat = c.counters.keepAlives(p.host, d)
 		}
 		p.update(c, func() {
-			if c.unread, c.stalled = 0, false; known {
+			if c.unread, c.stalled = false, false; known {
 				c.lostCommand = lost > 0
 			}
 			if beat && !c.lostCommand && c.pulse.observe(keepAlives) {

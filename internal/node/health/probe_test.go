@@ -229,6 +229,35 @@ func TestAReadThatHangsCostsOnlyItsOwnCard(t *testing.T) {
 	})
 }
 
+// A read is not over until the news of its verdict has been taken, which can be slow.
+func TestAReadThatHangsAfterASlowOneIsFound(t *testing.T) {
+	inBubble(t, time.Second, func(t *testing.T, f *firmware) {
+		f.staysSound(t, 5)
+		d, taken := &f.snapshot.Devices[0], make(chan struct{})
+		f.reads.Start(d.Name, func() struct{} {
+			f.reader(f.card(d.Name), d, false)()
+			return <-taken
+		})
+		f.staysSound(t, 2)
+		f.set(func() { f.stuck = true })
+		close(taken)
+		f.staysSound(t, 2)
+		if fault := f.beat(2 * BeatInterval); fault != stalled {
+			t.Errorf("got %v", fault)
+		}
+	})
+}
+
+func TestACommandThatTheKernelGaveUpOnHasHadItsTime(t *testing.T) {
+	var p pulse
+	for range 5 {
+		p.observe(100)
+	}
+	if p.asked(false); !p.stopped() {
+		t.Errorf("no verdict on %+v", p)
+	}
+}
+
 func TestOneLookFindsADeadCard(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*firmware)

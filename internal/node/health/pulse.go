@@ -49,9 +49,9 @@ func (p *pulse) observe(count uint64) (ask bool) {
 	return false
 }
 
-// asked takes the command's end. One that fails after a long wait leaves the verdict standing.
+// asked takes the command's end. One that fails has had its time, and the beats that it waited for stand.
 func (p *pulse) asked(answered bool) {
-	p.asking = false
+	p.asking, p.overdue = false, !answered
 	if answered {
 		p.waited = 0
 	}
