@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/manifest/kustomize"
 	"github.com/fabricwire/fabricwire/internal/manifest/migrate"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
 )
@@ -44,7 +44,7 @@ func newMigrateCommand() *cobra.Command {
 			}
 			defer func() { _ = file.Close() }()
 			options.Lenient = topology.lenient()
-			options.Kustomized = args[0] != "-" && hasKustomization(filepath.Dir(args[0]))
+			options.Role = kustomize.Index{}.RoleOf(args[0])
 			converted, notes, err := migrate.File(file, options)
 			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
@@ -64,13 +64,6 @@ func newMigrateCommand() *cobra.Command {
 	flags.BoolVar(&options.Align, "align", false, "claim GPUs and Neuron devices together with their EFAs, as template does for the machine")
 	topology.register(flags, &options.AcceleratorClass)
 	return cmd
-}
-
-func hasKustomization(dir string) bool {
-	return slices.ContainsFunc([]string{"kustomization.yaml", "kustomization.yml", "Kustomization"}, func(name string) bool {
-		_, err := os.Stat(filepath.Join(dir, name))
-		return err == nil
-	})
 }
 
 func openManifest(name string) (io.ReadCloser, error) {

@@ -46,6 +46,9 @@ func newTemplateCommand() *cobra.Command {
 			if problems := validation.IsDNS1123Label(prefix); prefix != "" && problems != nil {
 				return usagef("--name: %s", strings.Join(problems, "; "))
 			}
+			if problems := validation.IsDNS1123Label(namespace); namespace != "" && problems != nil {
+				return usagef("--namespace: %s", strings.Join(problems, "; "))
+			}
 			machine, err := topology.read(cmd.Context())
 			if err != nil {
 				return err

@@ -16,6 +16,7 @@ var (
 	tooManyDevices    = newRule("too-many-devices", finding.Error, "split it into several claims; `fabricwire template` does that and keeps them aligned")
 	allWithConstraint = newRule("all-with-constraint", finding.Error, "ask for a count in place of All, or remove the constraint")
 	invalidCount      = newRule("invalid-count", finding.Error, "write a number from 1 up without quotes, or remove the request")
+	invalidRequest    = newRule("invalid-request", finding.Error, "move it under exactly")
 )
 
 // The API's limit on the requests and on the constraints of a claim.
@@ -29,6 +30,7 @@ func (l *linter) checkClaim(c *workload.Claim) {
 	requests := c.Devices.Items("requests")
 	total, allEFAs := int64(0), 0
 	for _, request := range requests {
+		l.checkShape(c, request)
 		alternatives := workload.Alternatives(request)
 		counts := make([]int64, len(alternatives))
 		for i, alternative := range alternatives {
@@ -56,6 +58,19 @@ func (l *linter) checkClaim(c *workload.Claim) {
 		for _, request := range requests[:min(len(requests), maxListed)] {
 			l.checkConstraint(c, constraint, request)
 			l.checkConstraintAttribute(c, constraint, request)
+		}
+	}
+}
+
+// checkShape reports a request that is written as for v1beta1, in a later version.
+func (l *linter) checkShape(c *workload.Claim, request *source.Node) {
+	if c.APIVersion != "resource.k8s.io/v1" && c.APIVersion != "resource.k8s.io/v1beta2" {
+		return
+	}
+	for _, key := range []string{"deviceClassName", "count", "allocationMode", "selectors", "adminAccess", "tolerations", "capacity"} {
+		if field := request.Get(key); field != nil {
+			l.report(invalidRequest, field.Line, "%s has %s directly in a request, where %s has no such field", c, key, c.APIVersion)
+			return
 		}
 	}
 }

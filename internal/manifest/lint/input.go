@@ -60,12 +60,7 @@ func readPath(name string, stdin io.Reader) []input {
 }
 
 func readFile(name string) input {
-	r, err := os.Open(name)
-	if err != nil {
-		return input{name: name, err: err}
-	}
-	defer func() { _ = r.Close() }()
-	file, err := source.Read(r)
+	file, err := source.Open(name)
 	return input{name, file, err}
 }
 

@@ -2,6 +2,7 @@ package lint
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -22,7 +23,7 @@ type job struct {
 	claims []*source.Node
 }
 
-func jobsOf(root *source.Node) (jobs []*job) {
+func jobsOf(root *source.Node, inPatch bool) (jobs []*job) {
 	byNode := map[*source.Node]*job{}
 	jobOf := func(owner workload.Object) *job {
 		if byNode[owner.Node] == nil {
@@ -34,6 +35,9 @@ func jobsOf(root *source.Node) (jobs []*job) {
 	pods := workload.Pods(root)
 	isPod := map[*source.Node]bool{}
 	for _, pod := range pods {
+		if inPatch {
+			pod.InPatchFile()
+		}
 		j := jobOf(pod.Owner)
 		j.pods, isPod[pod.Spec] = append(j.pods, pod), true
 	}
@@ -78,11 +82,23 @@ func (l *linter) checkJob(j *job) {
 	// An MPI launcher has no device, but passes its settings to workers that do.
 	shared := settings.Job{
 		EFA: fabrics&workload.EFA != 0, Verbs: fabrics&workload.RDMA != 0,
-		Collectives: slices.ContainsFunc(j.pods, usesCollectives), RDMARead: rdmaReadOf(withEFAs),
+		Collectives: slices.ContainsFunc(j.pods, l.usesCollectives), RDMARead: rdmaReadOf(withEFAs),
 	}
 	for _, pod := range j.pods {
+		// Where the cards are asked for outside the pods, any container may get them.
+		passesOn := len(j.mentions) > 0 || isLauncher(pod)
 		for _, c := range pod.Containers {
-			l.checkSettings(c, shared)
+			l.checkSettings(pod, c, shared, passesOn)
 		}
 	}
+}
+
+// isLauncher goes by the name of the pod's role, since its command may be a script in the image.
+func isLauncher(pod *workload.Pod) bool {
+	for n := range around(pod) {
+		if strings.EqualFold(n.Key, "launcher") || strings.EqualFold(n.Text("name"), "launcher") {
+			return true
+		}
+	}
+	return false
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/api"
+	"github.com/fabricwire/fabricwire/internal/manifest/kustomize"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -22,20 +23,24 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 	for _, path := range paths {
 		inputs = append(inputs, readPath(path, stdin)...)
 	}
+	maps, kustomizations := configMaps{}, kustomize.Index{}
 	for _, in := range inputs {
 		if in.err == nil {
 			files = append(files, in.file)
+			maps.prefer(in.file)
 		}
 	}
 	catalog := workload.NewCatalog(files...)
 	unused, searches := unusedTemplates(catalog, files), map[*workload.Claim]search{}
 	findings := []finding.Finding{}
 	for _, in := range inputs {
-		l := &linter{catalog: catalog, unused: unused, searches: searches, file: in.name, seen: map[finding.Finding]bool{}}
+		l := &linter{catalog: catalog, configMaps: maps, unused: unused, searches: searches, file: in.name, seen: map[finding.Finding]bool{}}
 		if in.err != nil {
 			l.unreadable(in.err)
 		} else {
 			catalog.Prefer(in.file)
+			maps.prefer(in.file)
+			l.inPatch = kustomizations.RoleOf(in.name) == kustomize.Patch
 			for _, doc := range in.file.Documents {
 				l.check(doc.Root)
 			}
@@ -48,12 +53,14 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 
 // A linter checks one file.
 type linter struct {
-	catalog  workload.Catalog
-	unused   []*workload.Claim
-	searches map[*workload.Claim]search // many pods may name one claim
-	file     string
-	findings []finding.Finding
-	seen     map[finding.Finding]bool // aliases bring the same line up again
+	catalog    workload.Catalog
+	configMaps configMaps
+	unused     []*workload.Claim
+	searches   map[*workload.Claim]search // many pods may name one claim
+	file       string
+	inPatch    bool
+	findings   []finding.Finding
+	seen       map[finding.Finding]bool // aliases bring the same line up again
 	// ignored are the codes in the annotation of the object that is being checked.
 	ignored map[string]bool
 }
@@ -112,7 +119,7 @@ func (l *linter) check(root *source.Node) {
 		l.enter(claim.Object)
 		l.checkClaim(claim)
 	}
-	for _, j := range jobsOf(root) {
+	for _, j := range jobsOf(root, l.inPatch) {
 		l.enter(j.Object)
 		l.checkJob(j)
 	}

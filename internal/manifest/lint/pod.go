@@ -56,7 +56,7 @@ func (l *linter) checkPod(pod *workload.Pod) workload.Fabric {
 		l.checkJointSearch(pod)
 		l.checkMemory(pod, fabrics)
 	case all != 0 && pod.Form == workload.Patch:
-		l.report(notChecked.withFix(renderFirst), pod.Spec.Line, "%s has no %s, so it is a patch, and was not checked for what it lacks", pod.Owner, pod.Lacks())
+		l.report(notChecked.withFix(renderFirst), pod.Spec.Line, "%s %s, so it is a patch, and was not checked for what it lacks", pod.Owner, pod.SignOfPatch)
 	case all != 0:
 		l.report(notChecked, pod.Spec.Line, "the containers of %s are in no pod spec, so their memory and zone were not checked", pod.Owner)
 	}
@@ -141,7 +141,7 @@ func (l *linter) checkHugePages(pod *workload.Pod, c workload.Container) {
 			return
 		}
 	}
-	if job := (settings.Job{Settings: byName(settingsOf(c))}); !job.HugePagesOff() {
+	if job := (settings.Job{Settings: byName(l.environmentOf(pod, c).settings)}); !job.HugePagesOff() {
 		l.report(missingHugePages, c.Line, "%s has EFAs but no huge pages, which libfabric uses for its buffers", c)
 	}
 }

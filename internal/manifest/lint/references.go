@@ -10,9 +10,10 @@ import (
 )
 
 var (
-	unusedClaim     = newRule("unused-claim", finding.Error, "name it under resources.claims of the container that needs the devices, or remove it")
-	undefinedClaim  = newRule("undefined-claim", finding.Error, "use a name from the pod's resourceClaims, and a request that the claim has")
-	renamedTemplate = newRule("renamed-template", finding.Warning,
+	unusedClaim      = newRule("unused-claim", finding.Error, "name it under resources.claims of the container that needs the devices, or remove it")
+	undefinedClaim   = newRule("undefined-claim", finding.Error, "use a name from the pod's resourceClaims, and a request that the claim has")
+	unscheduledClaim = newRule("unscheduled-claim", finding.Error, "choose the node with a nodeSelector on kubernetes.io/hostname, or ask with a limit")
+	renamedTemplate  = newRule("renamed-template", finding.Warning,
 		"use that name; under Kustomize, add the nameReference that docs/migration.md gives")
 )
 
@@ -57,6 +58,9 @@ func (l *linter) checkReferences(pod *workload.Pod) {
 			l.reportAbsent(item, fabric)
 		}
 		own := claim != nil && claim.Own
+		if (own || fabric != 0) && item.Text("resourceClaimTemplateName") != "" && pod.Spec.Text("nodeName") != "" && !pod.WasScheduled() {
+			l.report(unscheduledClaim, item.Line, "nodeName takes the pod past the scheduler, which alone allocates claim %q", workload.Short(item.Text("name")))
+		}
 		if used[item.Text("name")] || !own && fabric == 0 {
 			continue
 		}

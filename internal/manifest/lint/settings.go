@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,45 +20,41 @@ var harmfulEnv = newRule("harmful-env", finding.Warning, "")
 type setting struct {
 	settings.Setting
 	line int
+	// conditional is set if a script may not come to it.
+	conditional bool
 }
 
-var (
-	// assignment matches NAME=value in a command line or script: after export, after mpirun's -x, or on its own.
-	assignment = regexp.MustCompile(`(?:^|[\s;&("'])([A-Z]+_\w+)=(?:"([^"]*)"|'([^']*)'|([^\s;&)"'\\]*))`)
-	// accelerator matches the name of a resource or a claim whose devices talk through NCCL or its like.
-	accelerator = regexp.MustCompile(`gpu|neuron`)
-)
+func newSetting(name, value string, line int) setting {
+	return setting{Setting: settings.Setting{Name: name, Value: value, Opaque: strings.ContainsAny(value, "$`")}, line: line}
+}
 
-func settingsOf(c workload.Container) (found []setting) {
-	add := func(name, value string, opaque bool, line int) {
-		found = append(found, setting{settings.Setting{Name: name, Value: value, Opaque: opaque || strings.ContainsAny(value, "$`")}, line})
-	}
+// accelerator matches the name of a resource or a claim whose devices talk through NCCL or its like.
+var accelerator = regexp.MustCompile(`gpu|neuron`)
+
+// An environment is all that a container sets.
+type environment struct {
+	// settings are in the order in which they take effect.
+	settings []setting
+	launches bool
+	// unread are the names of the ConfigMaps whose settings are not among them.
+	unread []*source.Node
+}
+
+func (l *linter) environmentOf(pod *workload.Pod, c workload.Container) environment {
+	inherited, unread := l.configMaps.settingsFrom(pod, c)
+	var own []setting
 	for _, env := range c.Items("env") {
-		add(env.Text("name"), env.Text("value"), env.Get("valueFrom") != nil, env.Line)
+		s := newSetting(env.Text("name"), env.Text("value"), env.Line)
+		s.Opaque = s.Opaque || env.Get("valueFrom") != nil
+		own = append(own, s)
+		delete(inherited, s.Name)
 	}
 	for _, env := range c.Fields("environment") { // as a Flux MiniCluster has them
-		add(env.Key, env.Value, false, env.Line)
+		own = append(own, newSetting(env.Key, env.Value, env.Line))
 	}
-	// The three words of --mca NAME value may be items of their own.
-	var option, parameter string
-	for _, item := range slices.Concat(c.Items("command"), c.Items("args")) {
-		for line, text := range item.Lines() {
-			code := strings.TrimSpace(text)
-			if strings.HasPrefix(code, "#") || strings.HasPrefix(code, "echo ") {
-				continue
-			}
-			for _, match := range assignment.FindAllStringSubmatch(code, -1) {
-				add(match[1], match[2]+match[3]+match[4], false, line)
-			}
-			for word := range strings.FieldsSeq(strings.TrimSuffix(code, `\`)) {
-				if option == "--mca" || option == "-mca" {
-					add(settings.MCAPrefix+parameter, strings.Trim(word, `"';`), false, line)
-				}
-				option, parameter = parameter, word
-			}
-		}
-	}
-	return found
+	command := commandOf(c)
+	first := slices.SortedFunc(maps.Values(inherited), func(a, b setting) int { return strings.Compare(a.Name, b.Name) })
+	return environment{settings: slices.Concat(first, own, command.settings), launches: command.launches, unread: unread}
 }
 
 func byName(all []setting) map[string]settings.Setting {
@@ -87,22 +84,33 @@ func rdmaReadOf(pods []*workload.Pod) (all *bool) {
 }
 
 // usesCollectives reports whether NCCL or Neuron's library is likely to carry the pod's data.
-func usesCollectives(pod *workload.Pod) bool {
+func (l *linter) usesCollectives(pod *workload.Pod) bool {
 	return slices.ContainsFunc(pod.Containers, func(c workload.Container) bool {
 		limits := c.Get("resources", "limits")
 		return limits != nil && slices.ContainsFunc(limits.Children, func(n *source.Node) bool { return accelerator.MatchString(n.Key) }) ||
 			slices.ContainsFunc(c.Items("resources", "claims"), func(n *source.Node) bool { return accelerator.MatchString(n.Text("name")) }) ||
-			slices.ContainsFunc(settingsOf(c), func(s setting) bool { return strings.HasPrefix(s.Name, "NCCL_") })
+			slices.ContainsFunc(l.environmentOf(pod, c).settings, func(s setting) bool { return strings.HasPrefix(s.Name, "NCCL_") })
 	})
 }
 
-// checkSettings takes a job that lacks only the container's settings.
-func (l *linter) checkSettings(c workload.Container, job settings.Job) {
-	all := settingsOf(c)
-	job.Settings = byName(all)
-	for _, s := range all {
+// checkSettings takes a job that lacks only the container's settings. A harmful one is an error only where it surely
+// reaches a card: in a holder, or in a container that passes its settings on.
+func (l *linter) checkSettings(pod *workload.Pod, c workload.Container, job settings.Job, passesOn bool) {
+	env := l.environmentOf(pod, c)
+	reachesCards := passesOn || env.launches || l.catalog.Claimed(pod, c) != 0 || c.Asks(workload.EFAResource) != nil || c.OtherCardResources() != nil
+	job.Settings = byName(env.settings)
+	for _, s := range env.settings {
 		if harm, harmful := settings.Judge(s.Setting, job); harmful {
+			if s.conditional || !reachesCards {
+				harm.Severity = finding.Warning
+			}
 			l.report(harmfulEnv.as(harm.Severity).withFix(harm.Fix), s.line, "%s sets %s, %s", c, s.Setting, harm.Effect)
+		}
+	}
+	if reachesCards && (job.EFA || job.Verbs) {
+		for _, name := range env.unread {
+			l.report(notChecked.withFix("give lint that file too"), name.Line,
+				"the settings that %s takes from ConfigMap %q were not checked", c, workload.Short(name.Value))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"cmp"
 	"iter"
 	"regexp"
 	"slices"
@@ -18,6 +19,8 @@ var severalZones = newRule("several-zones", finding.Warning,
 var zoneLabel = regexp.MustCompile(
 	`/(?:zone|zone-id|hostname|nodegroup|nodegroup-name|instance-group-name|capacity-reservation-id|ultraserver-id|gpu\.clique|network-node-layer-\d)$|placement-group`)
 
+var zoneName = regexp.MustCompile(`kubernetes\.io/zone$`)
+
 // checkZones looks at the pods of one workload that have EFAs.
 func (l *linter) checkZones(pods []*workload.Pod) {
 	if len(pods) == 0 || len(pods) == 1 && !hasPeers(pods[0]) {
@@ -26,6 +29,19 @@ func (l *linter) checkZones(pods []*workload.Pod) {
 	const most = 256 // Each is looked up in what encloses them all.
 	if i := slices.IndexFunc(pods[:min(len(pods), most)], func(pod *workload.Pod) bool { return !staysInZone(pod) }); i >= 0 {
 		l.report(severalZones, pods[i].Spec.Line, "nothing keeps the pods of %s in one zone, and EFA traffic does not leave a zone", pods[i].Owner)
+		return
+	}
+	var first string
+	for _, pod := range pods {
+		zones := pod.Pinned(zoneName)
+		if len(zones) != 1 || strings.Contains(zones[0], "$") {
+			continue
+		}
+		if first = cmp.Or(first, zones[0]); zones[0] != first {
+			l.report(severalZones.withFix("name one zone for them all"), pod.Spec.Line, "the pods of %s are kept to %s and to %s, and EFA traffic does not leave a zone",
+				pod.Owner, workload.Short(first), workload.Short(zones[0]))
+			return
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/align"
+	"github.com/fabricwire/fabricwire/internal/manifest/kustomize"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -29,8 +30,8 @@ type Options struct {
 	AcceleratorClass string
 	// Lenient is as in a claim.Request.
 	Lenient bool
-	// Kustomized is set if the file is part of a Kustomize base or overlay.
-	Kustomized bool
+	// Role is the file's part in a Kustomize base or overlay.
+	Role kustomize.Role
 }
 
 // File returns the converted manifest in UTF-8, and notes on what changes with it and on what was left alone.
@@ -68,6 +69,9 @@ func (m *migration) document(doc *source.Document) {
 	c := &conversion{migration: m, edit: doc.Edit(), templates: map[templateKey]string{}}
 	pods := slices.DeleteFunc(workload.Pods(doc.Root), func(pod *workload.Pod) bool { return pod.Form == workload.Custom })
 	for _, pod := range pods {
+		if m.Role == kustomize.Patch {
+			pod.InPatchFile()
+		}
 		m.noteOtherCards(pod)
 		c.pod(pod)
 	}

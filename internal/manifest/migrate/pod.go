@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabricwire/fabricwire/internal/api"
 	"github.com/fabricwire/fabricwire/internal/manifest/claim"
+	"github.com/fabricwire/fabricwire/internal/manifest/kustomize"
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
 	"github.com/fabricwire/fabricwire/internal/output/finding"
@@ -105,7 +106,9 @@ func (c *conversion) demands(pod *workload.Pod) ([]*demand, *refusal) {
 func checkPlace(pod *workload.Pod, at *source.Node) *refusal {
 	switch {
 	case pod.Form == workload.Patch:
-		return &refusal{at, "it has no " + pod.Lacks() + ", so it is a patch, and a claim template cannot stand beside one", renderFirst}
+		return &refusal{at, "it " + pod.SignOfPatch + ", so it is a patch, and a claim template cannot stand beside one", renderFirst}
+	case !inObjectDocument(pod.Spec):
+		return &refusal{at, "its document is no Kubernetes object, so a claim template cannot stand beside it", "put the objects in a List, or in documents of their own"}
 	case pod.Spec.Text("nodeName") != "":
 		return &refusal{
 			at, "its nodeName takes it past the scheduler, which alone allocates claims",
@@ -115,6 +118,14 @@ func checkPlace(pod *workload.Pod, at *source.Node) *refusal {
 		return &refusal{at, "Knative admits only some of a pod spec's fields", "nothing, as the limit works"}
 	}
 	return nil
+}
+
+// inObjectDocument is false in a bare list, a playbook or a chart's values.
+func inObjectDocument(n *source.Node) bool {
+	for n.Parent != nil {
+		n = n.Parent
+	}
+	return n.Text("kind") != ""
 }
 
 // checkLists refuses a pod in which something other than a list, such as a variable, stands where claims go.
@@ -169,9 +180,11 @@ func lendToInitContainers(demands []*demand) *refusal {
 // noteChanges warns of what the extended resource did beyond handing out devices.
 func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 	line := d.fields[0].Line
-	c.note("autoscaler", finding.Warning, line,
-		"give both fabricwire and migrate --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
-		"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
+	if !c.Lenient {
+		c.note("autoscaler", finding.Warning, line,
+			"give both fabricwire and migrate --driver-name="+api.DRANETDriver+", or attach EFAs in the node pool's own settings",
+			"Karpenter attaches EFAs to new nodes for pods that ask for %s, and converted pods no longer do", workload.EFAResource)
+	}
 	if d.count.Placeholder != "" {
 		c.note("variable-count", finding.Warning, line, "for nodes without EFA, keep a manifest without the claim",
 			"%s must expand to a number from 1 to %d; a claim takes a count of 0 for 1", d.count, claim.QuickCount)
@@ -184,7 +197,7 @@ func (c *conversion) noteChanges(pod *workload.Pod, d *demand) {
 		c.note("init-container", finding.Info, line, "nothing, unless it must not see them all",
 			"init %s now gets all %s EFAs of %s", d.container, d.borrows.count, d.borrows.container)
 	}
-	if c.Kustomized {
+	if c.Role == kustomize.Beside {
 		c.note("kustomize-names", finding.Warning, line,
 			"give Kustomize the nameReference in docs/migration.md, or run migrate on the output of `kubectl kustomize`",
 			"a namePrefix or nameSuffix renames the claim template but not the pod's reference to it, and a patch that sets the limit brings it back")

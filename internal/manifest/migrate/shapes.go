@@ -42,6 +42,9 @@ func (c *conversion) shapeClaims(demands []*demand) {
 			return
 		}
 		c.note("large-count", finding.Warning, demands[0].fields[0].Line, "name the machine that the pod runs on", "the pod does not fit: %v", err)
+	} else if c.Machine != nil && total > c.Machine.EFAs() {
+		c.note("large-count", finding.Warning, demands[0].fields[0].Line, "name the machine that the pod runs on",
+			"the pod does not fit: it asks for %d EFAs, and the machine has %d", total, c.Machine.EFAs())
 	}
 	next := 0
 	for _, d := range demands {

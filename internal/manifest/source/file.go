@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 
@@ -51,6 +52,16 @@ type Document struct {
 	Root    *Node
 	text    string
 	newline string
+}
+
+// Open is [Read] for the file with a name.
+func Open(name string) (*File, error) {
+	r, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	return Read(r)
 }
 
 // Read parses a manifest file. A fault in the content is an *Error.

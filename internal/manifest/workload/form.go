@@ -40,18 +40,27 @@ func (o Object) Group() string {
 	return group
 }
 
-func (p *Pod) form() Form {
+func (p *Pod) findForm() {
 	switch {
-	case !p.Owner.IsBuiltin() && (!p.standsInTemplate() || !p.hasOnlyPodFields()):
-		return Custom
-	case p.Lacks() != "":
-		return Patch
+	// A policy's pattern has the shape of a pod spec, and makes no pod.
+	case !p.Owner.IsBuiltin() && (!p.standsInTemplate() || !p.hasOnlyPodFields() || p.Owner.Group() == "kyverno.io"):
+		p.Form = Custom
+	case p.lacks() != "":
+		p.Form, p.SignOfPatch = Patch, "has no "+p.lacks()
+	default:
+		p.Form = Whole
 	}
-	return Whole
 }
 
-// Lacks names a field without which the API server would refuse the workload or its pods, or returns "".
-func (p *Pod) Lacks() string {
+// InPatchFile tells p that its file is a patch. A custom resource's does not show that by itself.
+func (p *Pod) InPatchFile() {
+	if p.Form == Whole {
+		p.Form, p.SignOfPatch = Patch, "is in a file that a kustomization merges into others"
+	}
+}
+
+// lacks names a field without which the API server would refuse the workload or its pods, or returns "".
+func (p *Pod) lacks() string {
 	switch {
 	case p.Owner.APIVersion == "apps/v1" && p.Owner.Node.Get("spec", "selector") == nil:
 		return "selector"

@@ -41,3 +41,8 @@ func (p *Pod) InstanceTypes() []string { return p.Pinned(instanceTypeLabel) }
 func (p *Pod) ChoosesItsNode() bool {
 	return p.Owner.Kind == "DaemonSet" || p.Spec.Text("nodeName") != "" || len(p.Pinned(nodeLabel)) == 1
 }
+
+// WasScheduled reports whether p is a pod as a cluster prints it, whose nodeName may be the scheduler's.
+func (p *Pod) WasScheduled() bool {
+	return p.Owner.Kind == "Pod" && p.Owner.Node.Get("metadata", "uid") != nil
+}

@@ -77,11 +77,13 @@ func walk(n *source.Node, o Object, yield func(*source.Node, Object) bool) bool 
 
 // A Pod is a pod spec, or what looks like one.
 type Pod struct {
-	Form       Form
-	Spec       *source.Node
-	Resources  *source.Node // of the pod as a whole
-	Owner      Object
-	Containers []Container
+	Form Form
+	// SignOfPatch says how a Patch shows, as in "has no image".
+	SignOfPatch string
+	Spec        *source.Node
+	Resources   *source.Node // of the pod as a whole
+	Owner       Object
+	Containers  []Container
 	// Claims and Volumes hold the items of resourceClaims and volumes by name.
 	Claims, Volumes map[string]*source.Node
 }
@@ -104,7 +106,7 @@ func Pods(root *source.Node) []*Pod {
 		for _, c := range n.Items("initContainers") {
 			pod.Containers = append(pod.Containers, Container{Node: c, Init: c.Text("restartPolicy") != "Always"})
 		}
-		pod.Form = pod.form()
+		pod.findForm()
 		pods = append(pods, pod)
 	}
 	return pods

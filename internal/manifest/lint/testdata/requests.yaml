@@ -88,3 +88,17 @@ metadata: {name: served-as-a-whole}
 spec:
   resourceClaims: [{name: rdma, resourceClaimTemplateName: rdma-interfaces}]
   containers: [{name: c, image: i, securityContext: {capabilities: {add: [IPC_LOCK]}}}]
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: old-shape}
+spec:
+  devices:
+    requests:
+    - {name: a, deviceClassName: efa.fabricwire.io} # want error invalid-request
+    - {name: b, exactly: {deviceClassName: efa.fabricwire.io}, count: 2} # want error invalid-request
+---
+apiVersion: resource.k8s.io/v1beta1
+kind: ResourceClaim
+metadata: {name: old-version}
+spec: {devices: {requests: [{name: a, deviceClassName: efa.fabricwire.io, count: 2}]}}

@@ -62,3 +62,13 @@ apiVersion: leaderworkerset.x-k8s.io/v1
 kind: LeaderWorkerSet
 metadata: {name: groups-of-two}
 spec: {leaderWorkerTemplate: {size: 2, workerTemplate: {spec: {restartPolicy: Never, hostIPC: true, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}} # want warning several-zones
+---
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata: {name: each-in-its-own}
+spec:
+  pytorchReplicaSpecs:
+    Master: {template: {spec: {hostIPC: true, nodeSelector: {topology.kubernetes.io/zone: a}, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}
+    Same: {template: {spec: {hostIPC: true, nodeSelector: {topology.kubernetes.io/zone: a}, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}
+    Variable: {template: {spec: {hostIPC: true, nodeSelector: {topology.kubernetes.io/zone: $ZONE}, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}
+    Worker: {template: {spec: {hostIPC: true, nodeSelector: {topology.kubernetes.io/zone: b}, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}} # want warning several-zones
