@@ -12,6 +12,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/api/metadata"
 	"k8s.io/dynamic-resource-allocation/devicemetadata"
 
+	"github.com/fabricwire/fabricwire/internal/grant"
 	"github.com/fabricwire/fabricwire/internal/simulate"
 	"github.com/fabricwire/fabricwire/internal/testkit"
 )
@@ -55,7 +56,8 @@ func TestKubernetesReadsTheMetadataInBothVersions(t *testing.T) {
 	if d := r.metadataOf("uid-job_b.json")[0]; d.Generation != 1 {
 		t.Errorf("a request that did not change is at generation %d", d.Generation)
 	}
-	testkit.Must(t, os.RemoveAll(r.layout.metadataDir()))
+	// Without the lock, the sync that the new name set off could refill the directory while it is emptied.
+	testkit.Must(t, r.env.Ledger.With(t.Context(), func(*grant.Ledger) error { return os.RemoveAll(r.layout.metadataDir()) }))
 	testkit.Must(t, r.own.SyncFiles(t.Context()))
 	if len(r.metadataOf("uid-job_b.json")) != 2 {
 		t.Error("a deleted file was not restored")
