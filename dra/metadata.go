@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -101,27 +102,27 @@ func (l layout) claimName(uid string) (types.NamespacedName, bool) {
 	return types.NamespacedName{}, false
 }
 
-// metadataDocument is Kubernetes' type with its devices already encoded.
+// metadataDocument is Kubernetes' type for one request, whose devices are already encoded.
 type metadataDocument struct {
 	metadatav1beta1.DeviceMetadata
-	Requests []metadataRequest `json:"requests"`
-}
-
-type metadataRequest struct {
-	Name    string            `json:"name"`
-	Devices []json.RawMessage `json:"devices"`
+	Requests [1]struct {
+		Name string `json:"name"`
+		// Devices is the document's last field, and holds the place of entries.
+		Devices [0]struct{} `json:"devices"`
+	} `json:"requests"`
+	entries [][]byte
 }
 
 // description is a device's entry in a metadata file, and what that was made from.
 type description struct {
 	pool   string
 	device device.Device
-	entry  json.RawMessage
+	entry  []byte
 }
 
 // describe gives a device that has gone no attributes. It keeps each
 // entry, since encoding them is the longest step in preparing a large claim.
-func (f *claimFiles) describe(h grant.Holding, host device.Snapshot) json.RawMessage {
+func (f *claimFiles) describe(h grant.Holding, host device.Snapshot) []byte {
 	d, found := host.Find(h.Device)
 	if kept, is := f.descriptions[h.Device]; is && kept.pool == h.Pool && reflect.DeepEqual(kept.device, d) {
 		return kept.entry
@@ -137,13 +138,12 @@ func (f *claimFiles) describe(h grant.Holding, host device.Snapshot) json.RawMes
 }
 
 func (f *claimFiles) metadataOf(g *grant.Grant, request string, host device.Snapshot) metadataDocument {
-	var described metadataRequest
+	var document metadataDocument
 	for _, h := range g.Holdings {
 		if h.BaseRequest() == request {
-			described.Name, described.Devices = h.Request, append(described.Devices, f.describe(h, host))
+			document.Requests[0].Name, document.entries = h.Request, append(document.entries, f.describe(h, host))
 		}
 	}
-	document := metadataDocument{Requests: []metadataRequest{described}}
 	document.ObjectMeta = metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name, UID: types.UID(g.UID)}
 	if g.PodClaimName != "" {
 		document.PodClaimName = &g.PodClaimName
@@ -153,13 +153,17 @@ func (f *claimFiles) metadataOf(g *grant.Grant, request string, host device.Snap
 
 // encodeMetadata returns the document in each version, one to a line.
 func encodeMetadata(document metadataDocument, generation int64) []byte {
-	var file bytes.Buffer
+	// The encoder would check each byte of the entries again, which is a quarter of the work for a large claim.
+	const end = "]}]}"
+	var file []byte
+	entries := bytes.Join(document.entries, []byte(","))
 	document.Generation = generation
 	for _, version := range metadataVersions {
 		document.TypeMeta = metav1.TypeMeta{APIVersion: version, Kind: "DeviceMetadata"}
-		_ = json.NewEncoder(&file).Encode(document) // it holds only strings and numbers
+		empty, _ := json.Marshal(document) // it holds only strings and numbers
+		file = slices.Concat(file, bytes.TrimSuffix(empty, []byte(end)), entries, []byte(end+"\n"))
 	}
-	return file.Bytes()
+	return file
 }
 
 // removeMetadataOf lists the directory only for a claim whose requests are not known.

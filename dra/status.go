@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -114,14 +115,8 @@ func (w *statusWriter) queueChanged(ctx context.Context) {
 	var before *device.Snapshot
 	for {
 		state := w.env.State()
-		grants, err := grant.Read(ctx, w.env.Ledger, (*grant.Ledger).All)
-		for _, g := range grants {
-			if before == nil || !equality.Semantic.DeepEqual(w.statusOf(g, *before), w.statusOf(g, state.Host)) {
-				w.due(g)
-			}
-		}
 		var retry <-chan time.Time
-		if err == nil {
+		if err := w.queueChangedSince(ctx, before, state.Host); err == nil {
 			before = &state.Host
 		} else {
 			retry = time.After(statusPatience)
@@ -133,6 +128,20 @@ func (w *statusWriter) queueChanged(ctx context.Context) {
 		case <-retry:
 		}
 	}
+}
+
+// queueChangedSince takes every claim for changed if before is nil.
+func (w *statusWriter) queueChangedSince(ctx context.Context, before *device.Snapshot, now device.Snapshot) error {
+	if reflect.DeepEqual(before, &now) {
+		return nil
+	}
+	grants, err := grant.Read(ctx, w.env.Ledger, (*grant.Ledger).All)
+	for _, g := range grants {
+		if before == nil || !equality.Semantic.DeepEqual(w.statusOf(g, *before), w.statusOf(g, now)) {
+			w.due(g)
+		}
+	}
+	return err
 }
 
 // writeQueued never has to remove an entry: the API server does so when it

@@ -23,7 +23,7 @@ const syncRetry, syncInterval = 2 * time.Second, time.Minute
 func (p *Plugin) keepFiles(ctx context.Context) {
 	deleted := p.watchSpecs(p.supporting.ctx)
 	state, lost := p.env.State(), deleted.Wait()
-	rest := p.syncFiles(ctx)
+	due := time.After(p.syncFiles(ctx))
 	p.background(func(ctx context.Context) error {
 		// A card may have failed while no plugin ran.
 		p.warnHolders(ctx, state.withFailedCards(), state.Host)
@@ -32,13 +32,18 @@ func (p *Plugin) keepFiles(ctx context.Context) {
 			case <-ctx.Done():
 				return nil
 			case <-state.Replaced():
-			case <-time.After(rest):
+				// A sync reads every claim's files under the ledger's lock, so it would hold up the prepares that follow.
+				if next := p.env.State(); next.differsOnlyInShares(state) {
+					state = next
+					continue
+				}
+			case <-due:
 			case <-lost:
 				wake.Sleep(ctx, 100*time.Millisecond) // let whoever is deleting finish
 			}
 			before := state
 			state, lost = p.env.State(), deleted.Wait()
-			rest = p.syncFiles(ctx)
+			due = time.After(p.syncFiles(ctx))
 			p.warnHolders(ctx, before.Host, state.Host)
 		}
 	})

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/fabricwire/fabricwire/device"
@@ -118,6 +119,18 @@ func (s *State) Health() []health.State {
 		states[i] = d.State
 	}
 	return states
+}
+
+// differsOnlyInShares reports whether nothing has happened but that claims for shares came and went.
+func (s *State) differsOnlyInShares(other *State) bool {
+	unshared := func(s State) State {
+		s.Devices, s.replaced = slices.Clone(s.Devices), nil
+		for i := range s.Devices {
+			s.Devices[i].ClaimShares = 0
+		}
+		return s
+	}
+	return reflect.DeepEqual(unshared(*s), unshared(*other))
 }
 
 // withFailedCards returns the host as if no card had gone or died.
