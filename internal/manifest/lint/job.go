@@ -1,8 +1,8 @@
 package lint
 
 import (
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/fabricwire/fabricwire/internal/manifest/source"
 	"github.com/fabricwire/fabricwire/internal/manifest/workload"
@@ -93,10 +93,13 @@ func (l *linter) checkJob(j *job) {
 	}
 }
 
+var launcherRole = regexp.MustCompile(`(?i)^(?:launcher|mpi-?master|mpi-?launcher)$`)
+
 // isLauncher goes by the name of the pod's role, since its command may be a script in the image.
 func isLauncher(pod *workload.Pod) bool {
 	for n := range around(pod) {
-		if strings.EqualFold(n.Key, "launcher") || strings.EqualFold(n.Text("name"), "launcher") {
+		const most = 32 // fields of a role; each pod looks through them
+		if launcherRole.MatchString(n.Key) || len(n.Children) <= most && launcherRole.MatchString(n.Text("name")) {
 			return true
 		}
 	}

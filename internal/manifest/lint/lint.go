@@ -23,13 +23,12 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 	for _, path := range paths {
 		inputs = append(inputs, readPath(path, stdin)...)
 	}
-	maps, kustomizations := configMaps{}, kustomize.Index{}
 	for _, in := range inputs {
 		if in.err == nil {
 			files = append(files, in.file)
-			maps.prefer(in.file)
 		}
 	}
+	maps, kustomizations := configMapsOf(files...), kustomize.Index{}
 	catalog := workload.NewCatalog(files...)
 	unused, searches := unusedTemplates(catalog, files), map[*workload.Claim]search{}
 	findings := []finding.Finding{}
@@ -39,7 +38,7 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 			l.unreadable(in.err)
 		} else {
 			catalog.Prefer(in.file)
-			maps.prefer(in.file)
+			l.ownConfigMaps = configMapsOf(in.file)
 			l.inPatch = kustomizations.RoleOf(in.name) == kustomize.Patch
 			for _, doc := range in.file.Documents {
 				l.check(doc.Root)
@@ -53,14 +52,15 @@ func Paths(paths []string, stdin io.Reader) []finding.Finding {
 
 // A linter checks one file.
 type linter struct {
-	catalog    workload.Catalog
-	configMaps configMaps
-	unused     []*workload.Claim
-	searches   map[*workload.Claim]search // many pods may name one claim
-	file       string
-	inPatch    bool
-	findings   []finding.Finding
-	seen       map[finding.Finding]bool // aliases bring the same line up again
+	catalog  workload.Catalog
+	unused   []*workload.Claim
+	searches map[*workload.Claim]search // many pods may name one claim
+	file     string
+	inPatch  bool
+	// configMaps are those of all the files.
+	configMaps, ownConfigMaps configMaps
+	findings                  []finding.Finding
+	seen                      map[finding.Finding]bool // aliases bring the same line up again
 	// ignored are the codes in the annotation of the object that is being checked.
 	ignored map[string]bool
 }

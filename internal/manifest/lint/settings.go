@@ -20,7 +20,7 @@ var harmfulEnv = newRule("harmful-env", finding.Warning, "")
 type setting struct {
 	settings.Setting
 	line int
-	// conditional is set if a script may not come to it.
+	// conditional is set if it may not take effect.
 	conditional bool
 }
 
@@ -41,7 +41,7 @@ type environment struct {
 }
 
 func (l *linter) environmentOf(pod *workload.Pod, c workload.Container) environment {
-	inherited, unread := l.configMaps.settingsFrom(pod, c)
+	inherited, unread := l.settingsFrom(pod, c)
 	var own []setting
 	for _, env := range c.Items("env") {
 		s := newSetting(env.Text("name"), env.Text("value"), env.Line)
@@ -109,7 +109,7 @@ func (l *linter) checkSettings(pod *workload.Pod, c workload.Container, job sett
 	}
 	if reachesCards && (job.EFA || job.Verbs) {
 		for _, name := range env.unread {
-			l.report(notChecked.withFix("give lint that file too"), name.Line,
+			l.report(notChecked.withFix("give lint the one file that has it"), name.Line,
 				"the settings that %s takes from ConfigMap %q were not checked", c, workload.Short(name.Value))
 		}
 	}

@@ -16,6 +16,11 @@ spec:
       run # do not set FI_PROVIDER=tcp
       ssh worker "FI_PROVIDER=efa run"
       FI_PROVIDER=$(choose) run
+      mpirun bash -c "export NCCL_NET=\"AWS Libfabric\"; run"
+      export NCCL_NET=\"AWS Libfabric\"
+      python -c "os.environ.update(NCCL_NET='Libfabric',A='b')"
+      echo $(date) FI_PROVIDER=tcp is off # see `FI_PROVIDER=tcp`
+      printf 'NCCL_NET=AWS Libfabric\n' > /etc/nccl.conf
       echo \
         FI_PROVIDER=tcp
   - name: harmful
@@ -24,9 +29,14 @@ spec:
     args:
     - |
       echo start; export FI_PROVIDER=tcp; run # want error harmful-env
+      python -c 'print(1 if x else 0)'; log "wait, in case it is slow, and then go"
+      (apt-get update || true) && export FI_PROVIDER=tcp # want error harmful-env
+      mpirun -np `cat hosts | grep -c .` -x NCCL_NET=Socket run # want error harmful-env
+      out=$(mpirun -x NCCL_NET=Socket run) # want error harmful-env
+      echo NCCL_NET=Socket >> /etc/nccl.conf # want error harmful-env
       cd /job && FI_PROVIDER= run # want error harmful-env
       ssh worker "cd /job; FI_PROVIDER=tcp run" # want error harmful-env
-      MPI_FLAGS="-x FI_PROVIDER=tcp" # want error harmful-env
+      MPI_FLAGS+="-x FI_PROVIDER=tcp" # want error harmful-env
       flags="--mca pml ob1" # want warning harmful-env
       mpirun --mca \
         pml ob1 # want warning harmful-env
@@ -43,6 +53,7 @@ spec:
       case $FABRIC in
         none) export FI_PROVIDER=tcp ;; # want warning harmful-env
       esac
+      if a; then b; elif c; then d; fi
       true || true; export FI_PROVIDER=tcp # want error harmful-env
   - {name: sidecar, image: i, env: [{name: FI_PROVIDER, value: tcp}]} # want warning harmful-env
   - {name: starts-ranks, image: i, command: [/opt/bin/mpirun, -x, FI_PROVIDER=tcp]} # want error harmful-env
@@ -55,6 +66,14 @@ spec:
     Launcher: {template: {spec: {containers: [{name: c, image: i, env: [{name: FI_PROVIDER, value: tcp}]}]}}} # want error harmful-env
     Worker: {template: {spec: {hostIPC: true, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}
 ---
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata: {name: tasks}
+spec:
+  tasks:
+  - {name: mpimaster, template: {spec: {containers: [{name: c, image: i, env: [{name: NCCL_NET, value: Socket}]}]}}} # want error harmful-env
+  - {name: worker, template: {spec: {hostIPC: true, containers: [{name: c, image: i, resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}}]}}}
+---
 apiVersion: v1
 kind: Pod
 metadata: {name: from-config-maps, namespace: ml}
@@ -65,9 +84,14 @@ spec:
     image: i
     resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}
     envFrom:
-    - configMapRef: {name: on-tcp} # want error harmful-env
     - configMapRef: {name: elsewhere} # want info not-checked
+    - configMapRef: {name: twice} # want info not-checked
+    - configMapRef: {name: on-tcp} # want error harmful-env
     - secretRef: {name: token}
+  - name: may-override
+    image: i
+    resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}
+    envFrom: [configMapRef: {name: on-tcp}, configMapRef: {name: elsewhere}] # want warning harmful-env, want info not-checked
   - name: overrides
     image: i
     resources: {limits: {vpc.amazonaws.com/efa: 1, hugepages-2Mi: 1Gi}}
@@ -78,3 +102,7 @@ spec:
 {apiVersion: v1, kind: ConfigMap, metadata: {name: on-tcp}, data: {FI_PROVIDER: tcp}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: elsewhere, namespace: other}, data: {FI_PROVIDER: tcp}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: twice}, data: {NCCL_NET: Libfabric}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: twice}, data: {NCCL_NET: Socket}}
