@@ -58,7 +58,7 @@ type linter struct {
 	file     string
 	inPatch  bool
 	// configMaps are those of all the files.
-	configMaps, ownConfigMaps configMaps
+	configMaps, ownConfigMaps workload.Names[configMap]
 	findings                  []finding.Finding
 	seen                      map[finding.Finding]bool // aliases bring the same line up again
 	// ignored are the codes in the annotation of the object that is being checked.

@@ -83,18 +83,13 @@ func Alternatives(request *source.Node) []*source.Node {
 
 // A Catalog resolves references to the claims and classes that stand in the same files.
 type Catalog struct {
-	claims  map[catalogKey]*Claim
+	claims  Names[*Claim]
 	classes map[string]Class
 }
 
-type catalogKey struct{ kind, namespace, name string }
-
-// anyNamespace is no valid name. An object without a namespace goes wherever kubectl is pointed.
-const anyNamespace = "*"
-
 // NewCatalog enters the classes and claims of some files.
 func NewCatalog(files ...*source.File) Catalog {
-	c := Catalog{claims: map[catalogKey]*Claim{}, classes: map[string]Class{}}
+	c := Catalog{claims: Names[*Claim]{}, classes: map[string]Class{}}
 	for _, file := range files {
 		for _, doc := range file.Documents {
 			for object := range Objects(doc.Root, "DeviceClass") {
@@ -139,8 +134,9 @@ func fabricOfOwn(name string) Fabric {
 func (c Catalog) Prefer(file *source.File) {
 	for _, doc := range file.Documents {
 		for _, claim := range c.Claims(doc.Root) {
-			c.claims[catalogKey{claim.Kind, claim.Namespace, claim.Name}] = claim
-			c.claims[catalogKey{claim.Kind, anyNamespace, claim.Name}] = claim
+			for _, key := range claim.Keys() {
+				c.claims[key] = claim
+			}
 		}
 	}
 }
@@ -194,13 +190,7 @@ func Objects(root *source.Node, kinds ...string) iter.Seq[Object] {
 
 // Find returns the claim or template that an object in the namespace would get under that name, or nil.
 func (c Catalog) Find(kind, namespace, name string) *Claim {
-	if claim := c.claims[catalogKey{kind, namespace, name}]; claim != nil {
-		return claim
-	}
-	if namespace == "" {
-		return c.claims[catalogKey{kind, anyNamespace, name}]
-	}
-	return c.claims[catalogKey{kind, "", name}]
+	return c.claims.Find(kind, namespace, name)
 }
 
 // Resolve returns what an item of pod's resourceClaims refers to, or nil if that is not in the files.
