@@ -57,6 +57,12 @@ func jobsOf(root *source.Node, inPatch bool) (jobs []*job) {
 }
 
 func (l *linter) checkJob(j *job) {
+	l.environments = map[*source.Node]environment{}
+	for _, pod := range j.pods {
+		for _, c := range pod.Containers {
+			l.environments[c.Node] = l.environmentOf(pod, c)
+		}
+	}
 	var fabrics workload.Fabric
 	for _, at := range j.mentions {
 		if at.Place == workload.InField {

@@ -61,6 +61,8 @@ type linter struct {
 	configMaps, ownConfigMaps workload.Names[configMap]
 	findings                  []finding.Finding
 	seen                      map[finding.Finding]bool // aliases bring the same line up again
+	// environments are those of the containers of the job that is being checked.
+	environments map[*source.Node]environment
 	// ignored are the codes in the annotation of the object that is being checked.
 	ignored map[string]bool
 }

@@ -141,7 +141,7 @@ func (l *linter) checkHugePages(pod *workload.Pod, c workload.Container) {
 			return
 		}
 	}
-	if job := (settings.Job{Settings: byName(l.environmentOf(pod, c).settings)}); !job.HugePagesOff() {
+	if job := (settings.Job{Settings: byName(l.environments[c.Node].settings)}); !job.HugePagesOff() {
 		l.report(missingHugePages, c.Line, "%s has EFAs but no huge pages, which libfabric uses for its buffers", c)
 	}
 }

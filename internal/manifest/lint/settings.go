@@ -89,14 +89,14 @@ func (l *linter) usesCollectives(pod *workload.Pod) bool {
 		limits := c.Get("resources", "limits")
 		return limits != nil && slices.ContainsFunc(limits.Children, func(n *source.Node) bool { return accelerator.MatchString(n.Key) }) ||
 			slices.ContainsFunc(c.Items("resources", "claims"), func(n *source.Node) bool { return accelerator.MatchString(n.Text("name")) }) ||
-			slices.ContainsFunc(l.environmentOf(pod, c).settings, func(s setting) bool { return strings.HasPrefix(s.Name, "NCCL_") })
+			slices.ContainsFunc(l.environments[c.Node].settings, func(s setting) bool { return strings.HasPrefix(s.Name, "NCCL_") })
 	})
 }
 
 // checkSettings takes a job that lacks only the container's settings. A harmful one is an error only where it surely
 // reaches a card: in a holder, or in a container that passes its settings on.
 func (l *linter) checkSettings(pod *workload.Pod, c workload.Container, job settings.Job, passesOn bool) {
-	env := l.environmentOf(pod, c)
+	env := l.environments[c.Node]
 	reachesCards := passesOn || env.launches || l.catalog.Claimed(pod, c) != 0 || c.Asks(workload.EFAResource) != nil || c.OtherCardResources() != nil
 	job.Settings = byName(env.settings)
 	for _, s := range env.settings {
